@@ -1,0 +1,47 @@
+"""A batch evaluation engine for language models and agents, on Ray."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalray.core.case import Case as Case
+    from evalray.core.case import Outcome as Outcome
+    from evalray.core.errors import EvalrayError as EvalrayError
+    from evalray.core.errors import ModelError as ModelError
+    from evalray.core.errors import RunUnfinished as RunUnfinished
+    from evalray.core.errors import UsageError as UsageError
+    from evalray.core.evaluator import EvaluationData as EvaluationData
+    from evalray.core.evaluator import Evaluator as Evaluator
+    from evalray.core.messages import Message as Message
+    from evalray.core.score import EvaluationOutput as EvaluationOutput
+    from evalray.core.score import Score as Score
+    from evalray.direct import evaluate as evaluate
+    from evalray.direct import load_dataset as load_dataset
+    from evalray.models.registry import get_model as get_model
+    from evalray.run import Run as Run
+
+# Resolved on first use, so that `import evalray` loads neither Ray nor Arrow.
+_EXPORTS = {
+    "Case": "core.case",
+    "EvalrayError": "core.errors",
+    "EvaluationData": "core.evaluator",
+    "EvaluationOutput": "core.score",
+    "Evaluator": "core.evaluator",
+    "Message": "core.messages",
+    "ModelError": "core.errors",
+    "Outcome": "core.case",
+    "Run": "run",
+    "RunUnfinished": "core.errors",
+    "Score": "core.score",
+    "UsageError": "core.errors",
+    "evaluate": "direct",
+    "get_model": "models.registry",
+    "load_dataset": "direct",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'evalray' has no attribute {name!r}")
+    return getattr(import_module(f"evalray.{_EXPORTS[name]}"), name)

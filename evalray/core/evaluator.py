@@ -1,0 +1,137 @@
+"""The evaluator protocol, and the evidence that an evaluator is given."""
+
+import copy
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, Self, TypedDict, Unpack
+
+from evalray.core.case import CaseContent, EnvironmentState, InputT, OutputT
+from evalray.core.errors import UsageError
+from evalray.core.score import Verdict
+from evalray.core.values import as_text
+
+Direction = Literal["maximize", "minimize"]
+
+_THOUGHT_END = re.compile(r"</think(?:ing)?>", re.IGNORECASE)
+_THOUGHT_START = re.compile(r"<think(?:ing)?>", re.IGNORECASE)
+
+
+def final_answer(text: str) -> str:
+    """What follows a model's reasoning. Reasoning that was cut off before its end is no answer."""
+    if "<" not in text:
+        return text
+    # Some chat templates put the opening tag in the prompt, so the closing one may stand alone.
+    return _THOUGHT_START.split(_THOUGHT_END.split(text)[-1], maxsplit=1)[0]
+
+
+class EvaluationData(CaseContent[InputT, OutputT], Generic[InputT, OutputT]):
+    """A case, and what the task made of it."""
+
+    actual_output: OutputT | None = None
+    actual_trajectory: Any = None
+    actual_interactions: list[dict[str, Any]] | None = None
+    actual_environment_state: list[EnvironmentState] | None = None
+    output_metadata: dict[str, Any] | None = None
+    finish_reason: str | None = None
+
+    @property
+    def answer(self) -> str:
+        """The output as text, without any `<think>` reasoning."""
+        output = self.actual_output
+        return final_answer(output) if isinstance(output, str) else as_text(output)
+
+
+class EvaluatorOptions(TypedDict, total=False):
+    name: str
+    direction: Direction
+    version: str
+    concurrency: int
+    timeout: float
+    retries: int
+
+
+class Evaluator(Generic[InputT, OutputT]):
+    """Scores one outcome. Subclass it, usually as a frozen dataclass, and write `evaluate`.
+
+    A plain `evaluate` runs on a worker's main thread, one outcome after another. An `async` one, or
+    any with a `concurrency`, is taken to wait on a service: many run at once, and each is committed
+    as it ends.
+    """
+
+    name: str | None = None
+    """The name in results. By default, that of the class."""
+    direction: Direction = "maximize"
+    version: str | None = None
+    """Change it to score again after a change that the fingerprint cannot see."""
+    concurrency: int | None = None
+    """The most evaluations at once in the whole run. By default, the run's own cap."""
+    timeout: float | None = None
+    retries: int = 0
+
+    def __init__(self, name: str | None = None) -> None:
+        if name is not None:
+            self.name = name
+
+    def evaluate(self, data: EvaluationData[Any, Any], /) -> Verdict | Awaitable[Verdict]:
+        raise NotImplementedError(f"{type(self).__name__} has no evaluate method")
+
+    def get_name(self) -> str:
+        return self.name or type(self).__name__
+
+    def with_options(self, **options: Unpack[EvaluatorOptions]) -> Self:
+        """A copy with another name, direction, version, concurrency, timeout or number of retries."""
+        changed = copy.copy(self)
+        for option, value in options.items():
+            if option not in EvaluatorOptions.__annotations__:
+                known = ", ".join(EvaluatorOptions.__annotations__)
+                raise UsageError(f'An evaluator has no option "{option}". Choose from: {known}.')
+            object.__setattr__(changed, option, value)
+        return changed
+
+    def entry_point(self) -> Callable[[EvaluationData[Any, Any]], Any]:
+        """What the engine calls for each outcome."""
+        return getattr(self, "evaluate_async", self.evaluate)
+
+
+@dataclass(frozen=True)
+class NamedEvaluator(Evaluator[Any, Any]):
+    """Base of the built-in evaluators: it gives them a `name` argument."""
+
+    name: str | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class FunctionEvaluator(NamedEvaluator):
+    """A function of `EvaluationData`, or of the output and the expected output."""
+
+    function: Callable[..., Any]
+
+    def get_name(self) -> str:
+        return self.name or str(getattr(self.function, "__name__", type(self.function).__name__))
+
+    def entry_point(self) -> Callable[[EvaluationData[Any, Any]], Any]:
+        function = self.function
+        if required_arguments(function) < 2:
+            return function
+
+        async def pair_async(data: EvaluationData[Any, Any]) -> Any:
+            return await function(data.actual_output, data.expected_output)
+
+        if is_async(function):
+            return pair_async
+        return lambda data: function(data.actual_output, data.expected_output)
+
+    def evaluate(self, data: EvaluationData[Any, Any], /) -> Any:
+        return self.entry_point()(data)
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def required_arguments(function: Callable[..., Any]) -> int:
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    parameters = inspect.signature(function).parameters.values()
+    return sum(each.kind in positional and each.default is each.empty for each in parameters)

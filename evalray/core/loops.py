@@ -1,0 +1,43 @@
+"""Crossing between synchronous code and event loops."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def start_loop(name: str) -> asyncio.AbstractEventLoop:
+    """A new event loop on a daemon thread, which ends when the loop is stopped."""
+    loop = asyncio.new_event_loop()
+
+    def serve() -> None:
+        loop.run_forever()
+        loop.close()
+
+    threading.Thread(target=serve, name=name, daemon=True).start()
+    return loop
+
+
+@functools.cache
+def shared_loop() -> asyncio.AbstractEventLoop:
+    """The loop for work that is started outside any run."""
+    return start_loop("evalray-shared")
+
+
+async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    """Awaits `work` on `loop`, from whichever loop is running. Context variables go with it."""
+    if asyncio.get_running_loop() is loop:
+        return await work
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+def run_sync(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None = None) -> T:
+    """Blocks until `work` has run on `loop`. It may be called while another loop is running."""
+    loop = loop or shared_loop()
+    if asyncio._get_running_loop() is loop:
+        work.close()
+        raise RuntimeError("A blocking call was made from async code. Await its async form.")
+    return asyncio.run_coroutine_threadsafe(work, loop).result()

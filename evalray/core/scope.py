@@ -1,0 +1,62 @@
+"""What the engine offers to code that runs for one case or one judgement."""
+
+import asyncio
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from evalray.core.messages import Reply, Usage
+
+StopKind = Literal["usage", "unfinished"]
+"""Why a run stops: it is wrongly set up, or it can go on later."""
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """A model as a scarce thing. Its limits hold across the whole run; prices are per million tokens."""
+
+    name: str
+    url: str = ""
+    max_concurrency: int | None = None
+    requests_per_minute: float | None = None
+    tokens_per_minute: float | None = None
+    input_price: float | None = None
+    output_price: float | None = None
+
+    def cost(self, usage: Usage) -> float | None:
+        if self.input_price is None and self.output_price is None:
+            return None
+        spent = usage.input_tokens * (self.input_price or 0) + usage.output_tokens * (self.output_price or 0)
+        return spent / 1e6
+
+
+class Call(Protocol):
+    """The right to send one request. It ends with `close`, whatever happened."""
+
+    async def throttled(self, seconds: float) -> None:
+        """Waits out a 429. The wait does not count against the case's timeout."""
+
+    async def unreachable(self, cause: str, seconds: float) -> None:
+        """Waits before the next try to connect. Raises ModelError once the model is given up."""
+
+    def close(self, reply: Reply | None) -> None: ...
+
+
+class Scope(Protocol):
+    loop: asyncio.AbstractEventLoop
+    """The loop on which `admit` and every model request run."""
+    model: Any
+    """The model of the current cell, if it has one."""
+    epoch: int
+
+    async def admit(self, endpoint: Endpoint, estimate: Usage) -> Call:
+        """Waits until the endpoint's limits and the budget allow one more request.
+
+        An `estimate` with no output tokens stands for a reply of the usual length.
+        """
+
+    def stop_run(self, reason: str, kind: StopKind) -> None:
+        """Ends the run. The current case leaves no row, even if its task catches the error."""
+
+
+current_scope: ContextVar[Scope | None] = ContextVar("evalray_scope", default=None)

@@ -1,0 +1,1 @@
+"""Reading datasets, and the validated snapshot that a run works from."""

@@ -1,0 +1,23 @@
+"""Where cases come from, and which fields mean what."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A dataset that has not been read yet. A field may be a dotted path into a nested value."""
+
+    data: Any
+    """Paths, globs, folders or URIs; dicts or Cases; an Arrow table, a DataFrame or a Ray Dataset."""
+    input: str | None = None
+    """By default `input`."""
+    target: str | None = None
+    """By default `target`, if there is one."""
+    id: str | None = None
+    """By default `id`, if there is one."""
+    output: str | None = None
+    """The field that holds answers which are to be scored as they are."""
+    limit: int | None = None
+    whole_row: bool = False
+    """The input is the whole row, as a dict, and there is no target or metadata."""

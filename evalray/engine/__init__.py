@@ -1,0 +1,1 @@
+"""Turns a plan into stored outcomes and scores."""

@@ -1,0 +1,1 @@
+"""Stored results, as people and programs read them."""

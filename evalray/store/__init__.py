@@ -1,0 +1,1 @@
+"""The run folder: its format, its writers and its readers."""

@@ -1,0 +1,1 @@
+"""Per-case tasks that come with evalray."""
