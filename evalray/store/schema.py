@@ -1,0 +1,102 @@
+"""The tables of stored format 1. Free-form values are encoded by `evalray.core.values`."""
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+
+KEY = ("task", "model", "variant", "case_id", "epoch")
+
+KILLED = "ProcessKilled"
+"""The `error_type` of a row that ended its own process. A resume does not try it again."""
+
+_KEY_FIELDS = [
+    ("task", pa.string()),
+    ("model", pa.string()),
+    ("variant", pa.string()),
+    ("case_id", pa.string()),
+    ("epoch", pa.int32()),  # from 0
+    ("outcome_id", pa.string()),
+]
+_SPENDING_FIELDS = [
+    ("model_calls", pa.int32()),
+    ("input_tokens", pa.int64()),
+    ("output_tokens", pa.int64()),
+    ("cached_tokens", pa.int64()),
+    ("reasoning_tokens", pa.int64()),
+    ("cost", pa.float64()),
+]
+_TIME = pa.timestamp("us", tz="UTC")
+
+OUTCOMES = pa.schema(
+    [
+        *_KEY_FIELDS,
+        ("cell_fingerprint", pa.string()),
+        ("case_fingerprint", pa.string()),
+        ("position", pa.int64()),
+        ("status", pa.string()),  # ok, error or timeout
+        ("input", pa.string()),
+        ("input_type", pa.string()),
+        ("expected", pa.string()),
+        ("expected_type", pa.string()),
+        ("output", pa.string()),
+        ("output_type", pa.string()),
+        ("metadata", pa.string()),  # JSON, as are the next five
+        ("case_fields", pa.string()),
+        ("output_metadata", pa.string()),
+        ("trajectory", pa.string()),
+        ("interactions", pa.string()),
+        ("environment_state", pa.string()),
+        ("reasoning", pa.string()),
+        ("error_type", pa.string()),
+        ("error", pa.string()),
+        ("traceback", pa.string()),
+        ("attempts", pa.int32()),
+        ("finish_reason", pa.string()),
+        *_SPENDING_FIELDS,
+        ("started_at", _TIME),
+        ("duration", pa.float64()),  # seconds
+        ("node", pa.string()),
+        ("launch", pa.int32()),
+    ]
+)
+
+SCORES = pa.schema(
+    [
+        *_KEY_FIELDS,
+        ("evaluator", pa.string()),
+        ("evaluator_fingerprint", pa.string()),
+        ("direction", pa.string()),  # maximize or minimize
+        ("status", pa.string()),  # scored, error, not_applicable or task_failed
+        ("value", pa.float64()),  # 1 or 0 where the evaluator gave only `passed`
+        ("passed", pa.bool_()),
+        ("label", pa.string()),
+        ("reason", pa.string()),
+        ("metadata", pa.string()),  # JSON
+        ("details", pa.string()),  # JSON
+        ("error_type", pa.string()),
+        ("error", pa.string()),
+        ("traceback", pa.string()),
+        *_SPENDING_FIELDS,
+        ("launch", pa.int32()),
+    ]
+)
+
+SPANS = pa.schema(
+    [
+        *_KEY_FIELDS,
+        ("trace_id", pa.string()),
+        ("span_id", pa.string()),
+        ("parent_span_id", pa.string()),
+        ("name", pa.string()),
+        ("kind", pa.string()),
+        ("start_time", _TIME),
+        ("end_time", _TIME),
+        ("status", pa.string()),
+        ("status_message", pa.string()),
+        ("attributes", pa.string()),  # JSON
+        ("events", pa.string()),  # JSON
+        ("launch", pa.int32()),
+    ]
+)
+
+SCHEMAS = {"outcomes": OUTCOMES, "scores": SCORES, "spans": SPANS}
