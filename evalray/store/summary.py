@@ -1,0 +1,178 @@
+"""One entry for each cell and evaluator, reduced in DuckDB so that no rows are loaded."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from evalray.core.score import UNPARSED
+from evalray.stats.intervals import Sample, interval, standard_error
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+    from evalray.store.tables import Tables
+
+MOST_LABELS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class SummaryEntry:
+    """With an evaluator, `total` is `scored + task_errors + evaluator_errors + not_applicable + pending`."""
+
+    task: str
+    model: str
+    variant: str
+    evaluator: str
+    """Empty in the one entry of a cell that has no evaluators."""
+    direction: str | None = None
+    mean: float | None = None
+    stderr: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    total: int
+    completed: int = 0
+    """Rows for which the task gave an output."""
+    scored: int = 0
+    passed: int | None = None
+    """None where the evaluator gives no pass or fail."""
+    task_errors: int = 0
+    evaluator_errors: int = 0
+    not_applicable: int = 0
+    pending: int
+    truncated: int = 0
+    unparsed: int = 0
+    labels: dict[str, int] = field(default_factory=dict)
+    """The most common labels of scored rows, most common first."""
+    input_tokens: int = 0
+    """What the task spent, as are the next two. They are the same in every entry of a cell."""
+    output_tokens: int = 0
+    cost: float | None = None
+    evaluator_input_tokens: int = 0
+    evaluator_output_tokens: int = 0
+    evaluator_cost: float | None = None
+
+    @property
+    def error_share(self) -> float:
+        return (self.task_errors + self.evaluator_errors) / self.total if self.total else 0.0
+
+
+SUMMARY = pa.schema(
+    [
+        *((name, pa.string()) for name in ("task", "model", "variant", "evaluator", "direction")),
+        *((name, pa.float64()) for name in ("mean", "stderr", "ci_low", "ci_high")),
+        *((name, pa.int64()) for name in ("total", "completed", "scored", "passed")),
+        *((name, pa.int64()) for name in ("task_errors", "evaluator_errors", "not_applicable", "pending")),
+        *((name, pa.int64()) for name in ("truncated", "unparsed")),
+        ("labels", pa.map_(pa.string(), pa.int64())),
+        ("input_tokens", pa.int64()),
+        ("output_tokens", pa.int64()),
+        ("cost", pa.float64()),
+        ("evaluator_input_tokens", pa.int64()),
+        ("evaluator_output_tokens", pa.int64()),
+        ("evaluator_cost", pa.float64()),
+    ]
+)
+
+_OUTCOME_COUNTS = """
+SELECT task, model, variant,
+    count(*) FILTER (status = 'ok') AS completed,
+    count(*) FILTER (status <> 'ok') AS task_errors,
+    count(*) FILTER (finish_reason = 'length') AS truncated,
+    coalesce(sum(input_tokens), 0) AS input_tokens,
+    coalesce(sum(output_tokens), 0) AS output_tokens,
+    sum(cost) AS cost
+FROM outcomes GROUP BY ALL
+"""
+
+_SCORE_COUNTS = f"""
+SELECT task, model, variant, evaluator,
+    count(*) FILTER (status = 'scored') AS scored,
+    sum(passed::INTEGER) FILTER (status = 'scored') AS passed,
+    count(*) FILTER (status = 'error') AS evaluator_errors,
+    count(*) FILTER (status = 'not_applicable') AS not_applicable,
+    count(*) FILTER (status = 'scored' AND label = '{UNPARSED}') AS unparsed,
+    coalesce(sum(input_tokens), 0) AS evaluator_input_tokens,
+    coalesce(sum(output_tokens), 0) AS evaluator_output_tokens,
+    sum(cost) AS evaluator_cost
+FROM scores GROUP BY ALL
+"""
+
+# Two passes, because a difference of raw sums of squares loses every digit when values are large and close.
+_SAMPLES = """
+WITH means AS (
+    SELECT task, model, variant, evaluator, avg(value) AS mean, bool_and(value IN (0, 1)) AS "binary"
+    FROM scores WHERE status = 'scored' AND value IS NOT NULL GROUP BY ALL
+), cases AS (
+    SELECT task, model, variant, evaluator, case_id, sum(value) AS total, count(*) AS size
+    FROM scores WHERE status = 'scored' AND value IS NOT NULL GROUP BY ALL
+)
+SELECT task, model, variant, evaluator,
+    any_value(mean) AS mean,
+    any_value("binary") AS "binary",
+    sum(size) AS count,
+    count(*) AS clusters,
+    sum(pow(total - size * mean, 2)) AS squared_residuals,
+    sum(size * size) AS squared_sizes
+FROM cases JOIN means USING (task, model, variant, evaluator) GROUP BY ALL
+"""
+
+_LABELS = f"""
+SELECT task, model, variant, evaluator, list((label, n) ORDER BY n DESC, label) AS counts
+FROM (
+    SELECT task, model, variant, evaluator, label, count(*) AS n
+    FROM scores WHERE status = 'scored' AND label IS NOT NULL
+    GROUP BY task, model, variant, evaluator, label
+    QUALIFY row_number() OVER (PARTITION BY task, model, variant, evaluator ORDER BY n DESC, label)
+        <= {MOST_LABELS}
+) GROUP BY ALL
+"""
+
+
+def _by_key(db: "DuckDBPyConnection", query: str, width: int) -> dict[tuple[str, ...], dict[str, Any]]:
+    """Each row's other columns, under its first `width`."""
+    result = db.execute(query)
+    names = [column[0] for column in result.description][width:]
+    return {row[:width]: dict(zip(names, row[width:], strict=True)) for row in result.fetchall()}
+
+
+def _estimate(columns: dict[str, Any] | None) -> dict[str, Any]:
+    if columns is None or not math.isfinite(columns["mean"]):
+        return {}
+    sample = Sample(**columns)
+    low, high = interval(sample) or (None, None)
+    return {"mean": sample.mean, "stderr": standard_error(sample), "ci_low": low, "ci_high": high}
+
+
+def summarize(tables: "Tables") -> list[SummaryEntry]:
+    """Entries in the order of the plan, whether the run is finished or not."""
+    with tables.connect() as db:
+        outcomes = _by_key(db, _OUTCOME_COUNTS, 3)
+        scores, samples, labels = (_by_key(db, query, 4) for query in (_SCORE_COUNTS, _SAMPLES, _LABELS))
+    entries = []
+    for cell in tables.manifest.cells:
+        total = cell.cases * cell.epochs
+        directions: dict[str, str | None] = {each.name: each.direction for each in cell.evaluators}
+        for name, direction in (directions or {"": None}).items():
+            key = (cell.task, cell.model, cell.variant, name)
+            counts = outcomes.get(key[:3], {}) | scores.get(key, {})
+            ends = ("scored", "evaluator_errors", "not_applicable") if name else ("completed",)
+            entry = SummaryEntry(
+                task=cell.task,
+                model=cell.model,
+                variant=cell.variant,
+                evaluator=name,
+                direction=direction,
+                total=total,
+                pending=total - sum(counts.get(end, 0) for end in ("task_errors", *ends)),
+                labels=dict(labels[key]["counts"]) if key in labels else {},
+                **counts,
+                **_estimate(samples.get(key)),
+            )
+            entries.append(entry)
+    return entries
+
+
+def summary_table(tables: "Tables") -> pa.Table:
+    return pa.Table.from_pylist([asdict(entry) for entry in summarize(tables)], schema=SUMMARY)
