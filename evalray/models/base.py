@@ -1,0 +1,150 @@
+"""What every model offers. A provider subclasses `Model` and writes `send`."""
+
+import asyncio
+import copy
+import json
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, Self
+
+from evalray.core.errors import ModelError, UsageError
+from evalray.core.loops import on_loop, run_sync
+from evalray.core.messages import Message, Reply
+from evalray.core.scope import Endpoint, current_scope
+from evalray.core.secrets import register_secret
+from evalray.models.options import Options, Settings, checked, given_settings, overlaid
+from evalray.models.request import Prompt, Request, Tools, as_messages, as_tools
+from evalray.models.retry import send_with_retries
+from evalray.models.standalone import Standalone
+from evalray.models.structured import ObjectT, Schema, json_schema, read_object
+
+_REASK = "That reply could not be used: {fault}. Answer again with only JSON that fits this schema: {schema}"
+
+
+class Model(ABC):
+    """A model and its settings. It can be pickled, and used from any thread or event loop.
+
+    A `cached_property` belongs to one process: it is left out of pickles and copies.
+    """
+
+    def __init__(self, name: str, **options: Any) -> None:
+        self.name = name
+        self._adopt(checked(Options, name, options))
+
+    @abstractmethod
+    async def send(self, request: Request) -> Reply:
+        """Makes one request, with no retry. Raises one of `evalray.models.failures`."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raises UsageError for what is plainly wrong before a run. It makes no request."""
+
+    @property
+    def url(self) -> str:
+        """Where the model is served, fit to be shown."""
+        return ""
+
+    @property
+    def label(self) -> str:
+        """The model's name in results."""
+        return self._options.label or self.name
+
+    @cached_property
+    def endpoint(self) -> Endpoint:
+        return Endpoint(
+            self.name,
+            self.url,
+            max_concurrency=self._options.max_concurrency,
+            requests_per_minute=self._options.requests_per_minute,
+            tokens_per_minute=self._options.tokens_per_minute,
+            input_price=self._options.input_price,
+            output_price=self._options.output_price,
+        )
+
+    def identity(self) -> dict[str, Any]:
+        """What changes the answers, as JSON. The URL is not in it, so that a server may move."""
+        settings = given_settings(self._options)
+        return {"name": self.name, "revision": self._options.revision, "settings": settings}
+
+    def with_options(self, **options: Any) -> Self:
+        """A copy in which these of `get_model`'s options are changed."""
+        changed = copy.copy(self)
+        changed._adopt(checked(Options, self.name, overlaid(dict(self._options), options)))
+        return changed
+
+    async def generate(
+        self, prompt: Prompt, *, tools: Tools = (), schema: Schema | None = None, **settings: Any
+    ) -> Reply:
+        """The model's reply to a prompt or a conversation. Raises ModelError when retries cannot help."""
+        scope = current_scope.get() or Standalone(self.name)
+        request = Request(
+            as_messages(prompt),
+            as_tools(tools),
+            None if schema is None else json_schema(schema),
+            self._settings_for(settings, scope.epoch),
+        )
+        return await on_loop(scope.loop, send_with_retries(scope, self.endpoint, request, self.send))
+
+    def generate_sync(
+        self, prompt: Prompt, *, tools: Tools = (), schema: Schema | None = None, **settings: Any
+    ) -> Reply:
+        """`generate`, for code that is not async."""
+        return run_sync(self.generate(prompt, tools=tools, schema=schema, **settings), _scope_loop())
+
+    async def generate_object(
+        self, prompt: Prompt, schema: type[ObjectT], reasks: int = 2, **settings: Any
+    ) -> ObjectT:
+        """The reply as an instance of `schema`. One that does not fit is sent back, `reasks` times."""
+        if reasks < 0:
+            raise UsageError(f"reasks is {reasks}. Give 0 or more.")
+        messages = as_messages(prompt)
+        for _ in range(reasks + 1):
+            reply = await self.generate(messages, schema=schema, **settings)
+            if reply.refusal:
+                raise ModelError(f"{self.name} refused to answer: {reply.refusal!r:.300}")
+            try:
+                return read_object(reply, schema)
+            except ValueError as error:
+                fault = str(error)
+            reask = _REASK.format(fault=fault, schema=json.dumps(json_schema(schema)))
+            # Some servers refuse an assistant message that is empty.
+            messages += (Message("assistant", reply.text or "(no answer)"), Message("user", reask))
+        raise ModelError(
+            f"{self.name} gave no valid {schema.__name__}, with {reasks} re-asks: {fault}. "
+            f"Its last reply was {reply.text!r:.300}"
+        )
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        return given_settings(self._options)
+
+    def _settings_for(self, overrides: dict[str, Any], epoch: int) -> dict[str, Any]:
+        settings = self._settings
+        if overrides:
+            settings = overlaid(settings, given_settings(checked(Settings, self.name, overrides)))
+        # One seed for every epoch would repeat one sample.
+        return {**settings, "seed": settings["seed"] + epoch} if "seed" in settings else settings
+
+    def _adopt(self, options: Options) -> None:
+        self._options = options
+        if options.api_key:
+            register_secret(options.api_key.get_secret_value().strip())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._adopt(self._options)
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {name}={value!r}" for name, value in self._settings.items())
+        return f"{type(self).__name__}({self.name!r}{settings})"
+
+
+def _scope_loop() -> asyncio.AbstractEventLoop | None:
+    scope = current_scope.get()
+    return scope.loop if scope else None

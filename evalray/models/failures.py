@@ -1,0 +1,38 @@
+"""How one request can fail. A provider raises these, and the retry loop decides what follows."""
+
+from evalray.core.scope import StopKind
+
+
+class RequestFailed(Exception):
+    """The message is the cause, with no key in it."""
+
+
+class Rejected(RequestFailed):
+    """This request can never succeed, though others may."""
+
+
+class Unreachable(RequestFailed):
+    """No connection could be made, so nothing was sent."""
+
+
+class Retryable(RequestFailed):
+    def __init__(self, cause: str, wait: float | None = None) -> None:
+        super().__init__(cause)
+        self.wait = wait
+        """The seconds that the server asked for."""
+
+
+class Throttled(Retryable):
+    """The server wants fewer requests."""
+
+
+class Transient(Retryable):
+    """The server or the connection broke, and may do better next time."""
+
+
+class Fatal(RequestFailed):
+    """No request can succeed until the user acts."""
+
+    def __init__(self, cause: str, kind: StopKind) -> None:
+        super().__init__(cause)
+        self.kind: StopKind = kind

@@ -1,0 +1,92 @@
+"""The JSON of OpenAI's chat completions, to and from our own types."""
+
+import json
+import re
+from typing import Any
+
+from evalray.core.messages import Message, Reply, ToolCall, ToolSpec, Usage
+from evalray.models.request import NamedMessage, Request, as_tool_calls
+
+_TOOL_MODES = ("auto", "none", "required")
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def request_body(model: str, request: Request, max_tokens_name: str) -> dict[str, Any]:
+    body = {"model": model, "messages": [_message(each) for each in request.messages], **request.settings}
+    extra = body.pop("extra_body", {})
+    if "max_tokens" in body:
+        body[max_tokens_name] = body.pop("max_tokens")
+    if request.tools:
+        body["tools"] = [_tool(tool) for tool in request.tools]
+        if body.get("tool_choice", "auto") not in _TOOL_MODES:
+            body["tool_choice"] = {"type": "function", "function": {"name": body["tool_choice"]}}
+    else:
+        # Servers refuse these two in a request that has no tools.
+        body.pop("tool_choice", None)
+        body.pop("parallel_tool_calls", None)
+    if request.schema is not None:
+        name = _NOT_IN_A_NAME.sub("_", str(request.schema.get("title") or "answer"))[:64]
+        described = {"name": name, "schema": dict(request.schema)}
+        body["response_format"] = {"type": "json_schema", "json_schema": described}
+    body.update(extra)
+    return body
+
+
+def _message(message: Message) -> dict[str, Any]:
+    wire: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.tool_calls:
+        wire["content"] = message.content or None
+        wire["tool_calls"] = [_tool_call(call) for call in message.tool_calls]
+    if message.tool_call_id is not None:
+        wire["tool_call_id"] = message.tool_call_id
+    if isinstance(message, NamedMessage):
+        wire["name"] = message.name
+    return wire
+
+
+def _tool_call(call: ToolCall) -> dict[str, Any]:
+    arguments = json.dumps(call.arguments, ensure_ascii=False) if call.unparsed is None else call.unparsed
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+
+
+def _tool(tool: ToolSpec) -> dict[str, Any]:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def read_reply(body: bytes) -> Reply | None:
+    """None for anything but a chat completion."""
+    try:
+        completion = json.loads(body.decode(errors="replace"))
+        choice = completion["choices"][0]
+        message = choice["message"]
+        # Gateways report a failure in mid-answer this way, with status 200.
+        if choice.get("finish_reason") == "error":
+            return None
+        return Reply(
+            text=_text(message.get("content")),
+            tool_calls=as_tool_calls(message.get("tool_calls")),
+            reasoning=_text(message.get("reasoning") or message.get("reasoning_content")) or None,
+            refusal=_text(message.get("refusal")) or None,
+            finish_reason=_text(choice.get("finish_reason")) or None,
+            usage=_usage(completion.get("usage")),
+        )
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        return None
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content or () if part.get("type") == "text")
+
+
+def _usage(usage: Any) -> Usage | None:
+    if not usage:
+        return None
+    return Usage(
+        input_tokens=int(usage.get("prompt_tokens") or 0),
+        output_tokens=int(usage.get("completion_tokens") or 0),
+        cached_tokens=int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
+        reasoning_tokens=int((usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0),
+    )

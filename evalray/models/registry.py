@@ -1,0 +1,53 @@
+"""From a name such as `openai/gpt-4o-mini` to a model."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from evalray.core.errors import UsageError
+from evalray.core.scope import current_scope
+from evalray.models.base import Model
+
+# Imported on first use, so that a run pays only for the providers it has.
+_PROVIDERS = {"openai": ("evalray.models.openai", "OpenAIModel")}
+
+
+def get_model(name: str | Model | None = None, **options: Any) -> Model:
+    """The model called `provider/name`. Without a name, the one under evaluation, or `EVALRAY_MODEL`.
+
+    Options say how to reach it (`base_url`, `api_key`, `api_key_env`, `request_timeout`), how much of
+    it to use (`max_concurrency`, `requests_per_minute`, `tokens_per_minute`), what a million tokens
+    cost (`input_price`, `output_price`), what to call it (`label`, `revision`) and how it answers
+    (`temperature`, `max_tokens`, `seed` and the like).
+    """
+    if name is None:
+        name = _default_model()
+    if isinstance(name, Model):
+        return name.with_options(**options) if options else name
+    if not isinstance(name, str):
+        raise UsageError(f'The model is a {type(name).__qualname__}. Give a name such as "openai/NAME".')
+    name = name.strip()
+    provider, _, rest = name.partition("/")
+    if provider not in _PROVIDERS or not rest:
+        raise UsageError(_misnamed(name, provider, rest))
+    module, attribute = _PROVIDERS[provider]
+    kind: type[Model] = getattr(import_module(module), attribute)
+    return kind(name, **options)
+
+
+def _default_model() -> str | Model:
+    scope = current_scope.get()
+    found: str | Model | None = (scope.model if scope else None) or os.environ.get("EVALRAY_MODEL")
+    if not found:
+        raise UsageError('No model is chosen. Give --model, set EVALRAY_MODEL or call get_model("openai/…").')
+    return found
+
+
+def _misnamed(name: str, provider: str, rest: str) -> str:
+    if not provider or provider in _PROVIDERS:
+        return f'The model {name!r} is not of the form provider/name, such as "openai/gpt-4o-mini".'
+    cause = f"there is no provider {provider!r}" if rest else "it names no provider"
+    return (
+        f"Model {name!r}: {cause}. Providers: {', '.join(_PROVIDERS)}. "
+        f"For a model on any OpenAI-compatible server, write {'openai/' + name!r}."
+    )

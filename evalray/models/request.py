@@ -1,0 +1,107 @@
+"""What a provider is asked for, and how the forms that callers write turn into it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evalray.core.errors import UsageError
+from evalray.core.messages import Message, ToolCall, ToolSpec, Usage
+
+Prompt = str | Sequence[Message | Mapping[str, Any]]
+"""One user message, or a conversation of `Message`s or OpenAI-style dicts."""
+Tools = Sequence[ToolSpec | Mapping[str, Any]]
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_CHARACTERS_PER_TOKEN = 4
+_TOKENS_PER_MESSAGE = 4
+_TOKENS_PER_ATTACHMENT = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class NamedMessage(Message):
+    """A message that tells one speaker from others of the same role."""
+
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...]
+    schema: Mapping[str, Any] | None
+    settings: Mapping[str, Any]
+
+    def estimate(self) -> Usage:
+        """A guess that limits and budgets hold until the reply gives the real figures."""
+        characters = sum(len(message.text) for message in self.messages)
+        tokens = _TOKENS_PER_MESSAGE * len(self.messages)
+        for message in self.messages:
+            characters += sum(len(str(call.arguments)) for call in message.tool_calls)
+            if not isinstance(message.content, str):
+                tokens += _TOKENS_PER_ATTACHMENT * sum("text" not in part for part in message.content)
+        characters += sum(len(tool.description) + len(str(tool.parameters)) for tool in self.tools)
+        characters += len(str(self.schema or ""))
+        return Usage(tokens + characters // _CHARACTERS_PER_TOKEN, self.settings.get("max_tokens", 0))
+
+
+def as_messages(prompt: Prompt) -> tuple[Message, ...]:
+    if isinstance(prompt, str):
+        return (Message("user", prompt),)
+    if not isinstance(prompt, Sequence) or not prompt:
+        raise UsageError(f"The prompt is {prompt!r:.80}. Give text, or a list of one message or more.")
+    return tuple(
+        item if isinstance(item, Message) else _message(item, f"Message {number}")
+        for number, item in enumerate(prompt, 1)
+    )
+
+
+def _message(item: Any, place: str) -> Message:
+    if not isinstance(item, Mapping) or not ("content" in item or "tool_calls" in item):
+        raise UsageError(f'{place} is {item!r:.80}. Give a Message, or a dict with "role" and "content".')
+    role = item.get("role")
+    if role not in _ROLES:
+        raise UsageError(f"{place} has the role {role!r:.80}. Choose from: {', '.join(_ROLES)}.")
+    content = "" if item.get("content") is None else item["content"]
+    is_parts = isinstance(content, list) and all(isinstance(part, dict) for part in content)
+    if not (isinstance(content, str) or is_parts):
+        raise UsageError(f"{place} has the content {content!r:.80}. Give text, or a list of parts.")
+    try:
+        calls = as_tool_calls(item.get("tool_calls"))
+    except (AttributeError, KeyError, TypeError):
+        raise UsageError(f'{place} has a tool call that lacks a "function" with a "name".') from None
+    if item.get("name"):
+        return NamedMessage(role, content, calls, item.get("tool_call_id"), item["name"])
+    return Message(role, content, calls, item.get("tool_call_id"))
+
+
+def as_tool_calls(calls: Sequence[Mapping[str, Any]] | None) -> tuple[ToolCall, ...]:
+    """Reads OpenAI-style calls. Some servers leave out the id, or send the arguments already parsed."""
+    return tuple(
+        ToolCall(call.get("id") or f"call_{index}", call["function"]["name"], *_arguments(call["function"]))
+        for index, call in enumerate(calls or ())
+    )
+
+
+def _arguments(function: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
+    written = function.get("arguments") or {}
+    if isinstance(written, dict):
+        return written, None
+    text = written if isinstance(written, str) else json.dumps(written)
+    try:
+        parsed = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}, text
+    return (parsed, None) if isinstance(parsed, dict) else ({}, text)
+
+
+def as_tools(tools: Tools) -> tuple[ToolSpec, ...]:
+    return tuple(tool if isinstance(tool, ToolSpec) else _tool(tool) for tool in tools)
+
+
+def _tool(tool: Any) -> ToolSpec:
+    function = tool.get("function", tool) if isinstance(tool, Mapping) else None
+    if not isinstance(function, Mapping) or "name" not in function:
+        raise UsageError(f'A tool is {tool!r:.80}. Give a dict with "name", "description" and "parameters".')
+    parameters = function.get("parameters") or {"type": "object", "properties": {}}
+    return ToolSpec(function["name"], function.get("description") or "", parameters)

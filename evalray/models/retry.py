@@ -1,0 +1,67 @@
+"""The one retry loop that every provider's requests go through."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from evalray.core.errors import ModelError
+from evalray.core.messages import Reply
+from evalray.core.scope import Endpoint, Scope
+from evalray.models.failures import Fatal, Rejected, Retryable, Throttled, Transient, Unreachable
+from evalray.models.request import Request
+
+ATTEMPTS = 10
+FIRST_WAIT = 0.25
+LONGEST_WAIT = 8.0
+_ASKED_WAITS = (0.05, 120.0)
+
+# Tasks may seed the global generator, which would make every actor retry at the same moment.
+_jitter = random.SystemRandom()
+
+
+async def send_with_retries(
+    scope: Scope, endpoint: Endpoint, request: Request, send: Callable[[Request], Awaitable[Reply]]
+) -> Reply:
+    """Runs on the scope's loop. Only a `Transient` failure spends an attempt."""
+    estimate = request.estimate()
+    failures: Counter[type[Exception]] = Counter()
+    while True:
+        reply, pause = None, 0.0
+        call = await scope.admit(endpoint, estimate)
+        try:
+            reply = await send(request)
+            return reply
+        except Throttled as failure:
+            failures[Throttled] += 1
+            await call.throttled(_wait(failure, failures[Throttled]))
+        except Unreachable as failure:
+            failures[Unreachable] += 1
+            await call.unreachable(str(failure), _backoff(failures[Unreachable]))
+        except Transient as failure:
+            failures[Transient] += 1
+            if failures[Transient] >= ATTEMPTS:
+                raise ModelError(f"{endpoint.name} failed {ATTEMPTS} times. The last: {failure}") from None
+            pause = _wait(failure, failures[Transient])
+        except Fatal as failure:
+            reason = f"{endpoint.name}: {failure}"
+            scope.stop_run(reason, failure.kind)
+            raise ModelError(reason) from None
+        except Rejected as failure:
+            raise ModelError(f"{endpoint.name}: {failure}") from None
+        finally:
+            call.close(reply)
+        await asyncio.sleep(pause)
+
+
+def _backoff(failures: int) -> float:
+    return min(FIRST_WAIT * 2.0 ** min(failures - 1, 30), LONGEST_WAIT) * _jitter.uniform(0.5, 1)
+
+
+def _wait(failure: Retryable, failures: int) -> float:
+    if failure.wait is None:
+        return _backoff(failures)
+    shortest, longest = _ASKED_WAITS
+    wait = max(failure.wait, shortest)
+    # Unlike a 429's wait, this one counts against the case's timeout.
+    return min(wait, longest) if isinstance(failure, Transient) else wait

@@ -1,0 +1,45 @@
+"""The scope of a model call that is made outside any run."""
+
+import asyncio
+from typing import Any
+
+from evalray.core.errors import ModelError
+from evalray.core.loops import shared_loop
+from evalray.core.messages import Reply, Usage
+from evalray.core.scope import Endpoint, StopKind
+
+WAIT_WHEN_THROTTLED = 600.0
+WAIT_WHEN_UNREACHABLE = 10.0
+
+
+class Standalone:
+    """Both the `Scope` and the `Call` of one `generate`: no limits, and a bounded patience."""
+
+    model: Any = None
+    epoch = 0
+
+    def __init__(self, name: str) -> None:
+        self.loop = shared_loop()
+        self._name = name
+        self._throttled_for = self._unreachable_since = 0.0
+
+    async def admit(self, endpoint: Endpoint, estimate: Usage) -> "Standalone":
+        return self
+
+    def stop_run(self, reason: str, kind: StopKind) -> None:
+        """There is no run to stop. The caller gets the reason as a ModelError."""
+
+    async def throttled(self, seconds: float) -> None:
+        self._throttled_for += seconds
+        if self._throttled_for > WAIT_WHEN_THROTTLED:
+            raise ModelError(f"{self._name} is throttled for over {WAIT_WHEN_THROTTLED:g} s. Try it later.")
+        await asyncio.sleep(seconds)
+
+    async def unreachable(self, cause: str, seconds: float) -> None:
+        self._unreachable_since = self._unreachable_since or self.loop.time()
+        if self.loop.time() + seconds - self._unreachable_since > WAIT_WHEN_UNREACHABLE:
+            raise ModelError(f"{self._name}: {cause}. Check its URL, and that the server is up.") from None
+        await asyncio.sleep(seconds)
+
+    def close(self, reply: Reply | None) -> None:
+        """Nothing is held, and nothing is counted."""

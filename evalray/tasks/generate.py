@@ -1,0 +1,50 @@
+"""The built-in task that asks the model and nothing more."""
+
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+from evalray.core.case import Case, Outcome
+from evalray.core.messages import Message
+from evalray.core.values import to_json
+from evalray.models.registry import get_model
+from evalray.models.request import Prompt
+
+TaskT = TypeVar("TaskT")
+
+_MARK = "_evalray_needs_model"
+
+
+def uses_model(task: TaskT) -> TaskT:
+    """Marks a task that cannot run without a model, so that a plan with none is refused early."""
+    setattr(task, _MARK, True)
+    return task
+
+
+def needs_model(task: object) -> bool:
+    return getattr(task, _MARK, False) is True
+
+
+@uses_model
+async def generate(case: Case[Any, Any]) -> Outcome:
+    """Sends text as one user message, messages as a conversation, and any other value as JSON."""
+    reply = await get_model().generate(_prompt(case.input))
+    metadata: dict[str, Any] = {}
+    if reply.tool_calls:
+        metadata["tool_calls"] = [asdict(call) for call in reply.tool_calls]
+    if reply.refusal:
+        metadata["refused"] = True
+    return Outcome(reply.refusal or reply.text, metadata=metadata or None, finish_reason=reply.finish_reason)
+
+
+def _prompt(value: Any) -> Prompt:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list | tuple) and value and all(map(_is_message, value)):
+        return value
+    return to_json(value)
+
+
+def _is_message(item: Any) -> bool:
+    if isinstance(item, dict):
+        return "role" in item and ("content" in item or "tool_calls" in item)
+    return isinstance(item, Message)
