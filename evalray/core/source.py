@@ -21,3 +21,5 @@ class Source:
     limit: int | None = None
     whole_row: bool = False
     """The input is the whole row, as a dict, and there is no target or metadata."""
+    encoding: str | None = None
+    """Of text files. By default UTF-8, with or without a byte-order mark."""

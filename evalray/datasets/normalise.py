@@ -1,0 +1,146 @@
+"""Turns a row of any source into the stored form of a case."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from evalray.core.case import Case
+from evalray.core.source import Source
+from evalray.core.values import digest, storable
+from evalray.datasets.fields import Field, Layout, lay_out
+from evalray.datasets.plain import encode_value, plain
+from evalray.datasets.records import MAX_ROW_CHARACTERS, TOO_LARGE, RowError, shown
+from evalray.datasets.shaped import Shaped, from_case
+
+_ABSENT = (None, None)
+_TEXT_FIELDS = ("expected_assertion", "session_id")
+
+
+class Normalised(NamedTuple):
+    """The columns of `CASES` that one row settles by itself, and what the others are made from."""
+
+    given_id: str | None
+    identity: str
+    """A hash of the content without the recorded output."""
+    characters: int
+    case_fingerprint: str
+    input: str | None
+    input_type: str | None
+    expected: str | None
+    expected_type: str | None
+    metadata: str | None
+    case_fields: str | None
+    output: str | None
+    output_type: str | None
+
+
+class Normaliser:
+    def __init__(self, source: Source) -> None:
+        self._layout = functools.lru_cache(maxsize=1024)(functools.partial(lay_out, source))
+        self._id_required = bool(source.id)
+
+    def normalise(self, row: Any) -> Normalised:
+        """Raises RowError."""
+        others = recorded = None
+        if type(row) is not dict:
+            shaped = _as_shaped(row)
+            row, others, recorded = shaped.row, shaped.case_fields, shaped.output
+        layout = self._layout(tuple(row))
+        if layout.case_fields:
+            others = {**(others or {}), **_case_fields(row, layout)}
+        if layout.output:
+            recorded = layout.output.read(row)
+
+        input_, input_type = encode_value(layout.input.read(row) if layout.input else row)
+        expected, expected_type = encode_value(layout.target.read(row)) if layout.target else _ABSENT
+        output, output_type = _ABSENT if recorded is None else encode_value(recorded)
+        metadata = _metadata(row, layout)
+        fields = encode_value(others)[0] if others else None
+
+        # JSON holds no raw line feed, so these parts cannot run into each other.
+        rest = f"{input_type}\n{expected_type}\n{metadata}\n{fields}"
+        characters = len(input_ or "") + len(expected or "") + len(output or "") + len(rest)
+        if characters > MAX_ROW_CHARACTERS:
+            raise RowError(TOO_LARGE)
+        identity = fingerprint = digest(input_ or "", expected or "", rest)
+        if output is not None:
+            fingerprint = digest(identity, output, output_type or "")
+        if layout.output and (layout.output.steps or not layout.input):
+            identity = _identity_without_output(row, layout, layout.output)
+        given_id = self._id(layout.id.read(row), layout.id) if layout.id else None
+        columns = (input_, input_type, expected, expected_type, metadata, fields, output, output_type)
+        return Normalised(given_id, identity, characters, fingerprint, *columns)
+
+    def _id(self, value: Any, field: Field) -> str | None:
+        if type(value) is not str and value is not None:
+            value = plain(value)
+            if not isinstance(value, str | int | float):
+                raise RowError(
+                    f'the id in "{shown(field.column)}" is a {type(value).__qualname__}, not text or a number. '
+                    "Choose another field with --id."
+                )
+            value = str(value)
+        if value and not value.isspace():
+            return str(value) if value.isascii() else storable(value)
+        if self._id_required:
+            raise RowError(f'the id in "{shown(field.column)}" is empty. Fill it in, or leave out --id.')
+        return None
+
+
+def _as_shaped(row: Any) -> Shaped:
+    if isinstance(row, Shaped):
+        return row
+    try:
+        if isinstance(row, Case):
+            return from_case(row)
+    except ValueError as error:
+        raise RowError(f"a field of the case cannot be stored as JSON: {shown(error, 200)}.") from None
+    if isinstance(row, Mapping | BaseModel):
+        return Shaped(dict(row), {})
+    if dataclasses.is_dataclass(row) and not isinstance(row, type):
+        return Shaped({field.name: getattr(row, field.name) for field in dataclasses.fields(row)}, {})
+    raise RowError(f'a row needs named fields, as in {{"input": …}}, but this is `{shown(repr(row))}`.')
+
+
+def _metadata(row: Mapping[Any, Any], layout: Layout) -> str | None:
+    inner = None if layout.metadata_object is None else row[layout.metadata_object]
+    if inner is None and not layout.metadata_columns:
+        return None
+    merged = {column: row[column] for column in layout.metadata_columns}
+    if isinstance(inner, Mapping):
+        merged |= {f"metadata.{key}" if key in merged else key: value for key, value in inner.items()}
+    elif inner is not None:
+        merged[layout.metadata_object] = inner
+    return encode_value(merged)[0]
+
+
+def _case_fields(row: Mapping[Any, Any], layout: Layout) -> dict[str, Any]:
+    """Checked here, so that building the Case cannot fail in the middle of a run."""
+    fields = {}
+    for name, column in layout.case_fields:
+        value = plain(row[column])
+        if value is None or value == "":
+            continue
+        try:
+            # A CSV cell can hold a list only as JSON.
+            fields[name] = json.loads(value) if isinstance(value, str) and name not in _TEXT_FIELDS else value
+            Case.model_validate({"input": None, "session_id": "", name: fields[name]})
+        except (ValueError, RecursionError) as error:
+            cause = (
+                error.errors()[0]["msg"] if isinstance(error, ValidationError) else "It is not a JSON list"
+            )
+            raise RowError(
+                f'"{shown(column)}" does not fit a case\'s {name}. {cause}. Correct it, or rename the field.'
+            ) from None
+    return fields
+
+
+def _identity_without_output(row: Mapping[Any, Any], layout: Layout, output: Field) -> str:
+    """For an output that the input or the metadata also holds: its whole column is left out."""
+    rest = {column: value for column, value in row.items() if column != output.column}
+    chosen = [field.read(row) for field in (layout.input, layout.target) if field]
+    return digest(encode_value(chosen)[0] or "", encode_value(rest)[0] or "")

@@ -1,0 +1,67 @@
+"""Encodes a dataset's values, including those that JSON has no type for."""
+
+import base64
+import dataclasses
+import datetime
+import decimal
+import enum
+import pathlib
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from evalray.core.values import ValueType, encode
+from evalray.datasets.records import MAX_DEPTH, TOO_DEEP, RowError
+
+
+def encode_value(value: Any) -> tuple[str | None, ValueType | None]:
+    """As `values.encode`, within the limit on nesting. Raises RowError."""
+    try:
+        try:
+            text, kind = encode(value)
+        except TypeError:
+            return encode(plain(value))
+        # Counting brackets is far cheaper than walking a value, and rules out nearly every one.
+        if kind == "json" and text and text.count("[") + text.count("{") > MAX_DEPTH:
+            plain(value)
+    except RecursionError:
+        raise RowError(TOO_DEEP) from None
+    except (TypeError, ValueError) as error:
+        raise RowError(f"{error}. Use text, numbers, lists, dicts, dataclasses or Pydantic models.") from None
+    return text, kind
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """`value` with dates, decimals, bytes and their like as strings."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping | list | tuple):
+        if depth >= MAX_DEPTH:
+            raise RowError(TOO_DEEP)
+        if isinstance(value, Mapping):
+            return {plain(key): plain(item, depth + 1) for key, item in value.items()}
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, BaseModel):
+        return plain(value.model_dump(mode="json"), depth)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return plain({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, depth)
+    if type(value).__module__ == "numpy":
+        return plain(value.tolist(), depth)
+    return plain(value.value, depth) if isinstance(value, enum.Enum) else _as_string(value)
+
+
+def _as_string(value: Any) -> Any:
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, decimal.Decimal):
+        return f"{value:f}"
+    if isinstance(value, datetime.timedelta | uuid.UUID | pathlib.PurePath):
+        return str(value)
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return base64.b64encode(value).decode()
+    return value

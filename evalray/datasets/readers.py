@@ -1,0 +1,86 @@
+"""Chooses the reader for whatever a source holds."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from evalray.core.errors import DatasetError
+from evalray.core.secrets import redact
+from evalray.core.source import Source
+from evalray.datasets.csv_files import read_csv
+from evalray.datasets.files import DataFile, find_files
+from evalray.datasets.json_files import read_json, read_json_lines
+from evalray.datasets.records import Origin, Record, shown
+from evalray.datasets.tables import read_arrow, read_dataframe, read_parquet, read_ray_dataset
+
+_READERS: dict[str | None, Callable[[DataFile, Source], Iterator[Record]]] = {
+    "jsonl": read_json_lines,
+    "json": read_json,
+    "csv": read_csv,
+    "tsv": read_csv,
+    "parquet": read_parquet,
+}
+_IN_MEMORY = "The dataset"
+
+
+def read_records(source: Source) -> Iterator[Record]:
+    data = source.data
+    if isinstance(data, str | os.PathLike):
+        return _read_files([data], source)
+    if _is_instance(data, "ray.data", "Dataset"):
+        return read_ray_dataset(data, source.limit)
+    if _is_instance(data, "pandas", "DataFrame"):
+        return read_dataframe(data)
+    if hasattr(data, "__arrow_c_stream__"):
+        batches = [data] if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data)
+        return read_arrow(batches, "The table")
+    if not isinstance(data, Iterable) or isinstance(data, Mapping | bytes | BaseModel):
+        raise DatasetError(
+            f"A value of type {type(data).__qualname__} is not a dataset. "
+            "Give a path, a list of dicts or Cases, an Arrow table, a DataFrame or a Ray Dataset."
+        )
+    return _read_items(iter(data), source)
+
+
+def describe(source: Source) -> str:
+    """The dataset as a whole, for a message."""
+    if isinstance(source.data, str | os.PathLike):
+        return shown(redact(os.fspath(source.data)), 300)
+    return _IN_MEMORY
+
+
+def _is_instance(data: Any, module: str, name: str) -> bool:
+    """Imports nothing: an object of a library that is not loaded cannot exist."""
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))
+
+
+def _read_items(items: Iterator[Any], source: Source) -> Iterator[Record]:
+    origin = Origin(_IN_MEMORY, "item")
+    for number, item in enumerate(items, 1):
+        if number == 1 and isinstance(item, str | os.PathLike):
+            yield from _read_files(chain([item], items), source)
+        else:
+            yield origin, number, item
+
+
+def _read_files(locations: Iterable[Any], source: Source) -> Iterator[Record]:
+    files = []
+    for number, location in enumerate(locations, 1):
+        if not isinstance(location, str | os.PathLike):
+            raise Origin(_IN_MEMORY, "item").error(
+                number, "this is not a path. Give paths or rows, not both."
+            )
+        files += find_files(os.fspath(location))
+    for file in files:
+        try:
+            yield from _READERS[file.format](file, source)
+        except (OSError, pa.ArrowException) as error:
+            raise DatasetError(
+                f"{file.name}: cannot be read: {shown(redact(str(error)).rstrip('. '), 300)}. "
+                "Check that the file is whole and readable, and is what its name says."
+            ) from None

@@ -1,0 +1,94 @@
+"""The one pass over a dataset that validates, counts and fingerprints it, and stores what a run reads."""
+
+import hashlib
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from evalray.core.errors import DatasetError, StoreError
+from evalray.core.source import Source
+from evalray.datasets.ids import Ids, Place
+from evalray.datasets.normalise import Normalised, Normaliser
+from evalray.datasets.readers import describe, read_records
+from evalray.datasets.records import RowError
+from evalray.datasets.schema import CASES
+
+CHUNK_ROWS = 4096
+CHUNK_CHARACTERS = 16_000_000
+ROW_GROUP_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Chunk:
+    name: str
+    """Of its Parquet file in the snapshot's folder."""
+    rows: int
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    id: str
+    """A hash of the cases' ids and content, in their order."""
+    rows: int
+    chunks: tuple[Chunk, ...]
+    folder: Path
+
+
+def take_snapshot(source: Source, folder: Path) -> Snapshot:
+    """Writes the cases into `folder`, which holds no other snapshot. Raises DatasetError."""
+    content = hashlib.blake2b(digest_size=16)
+    chunks: list[Chunk] = []
+    rows = 0
+    with tempfile.TemporaryFile() as ledger:
+        ids = Ids(ledger)
+        for cases, places in _batches(source):
+            columns = dict(zip(Normalised._fields, zip(*cases, strict=True), strict=True))
+            case_ids = ids.assign(columns["given_id"], columns["identity"], places)
+            pairs = zip(columns["case_fingerprint"], case_ids, strict=True)
+            content.update("".join([f"{each}{len(id_)}:{id_}" for each, id_ in pairs]).encode())
+            positions = range(rows, rows + len(cases))
+            table = pa.table({**columns, "case_id": case_ids, "position": positions}, schema=CASES)
+            chunks.append(_write(table, folder / f"{len(chunks):06}.parquet"))
+            rows += len(cases)
+    if not rows:
+        raise DatasetError(f"{describe(source)}: there are no rows. A dataset needs at least one case.")
+    return Snapshot(content.hexdigest(), rows, tuple(chunks), folder)
+
+
+def _batches(source: Source) -> Iterator[tuple[list[Normalised], list[Place]]]:
+    if source.limit is not None and (type(source.limit) is not int or not 0 < source.limit <= sys.maxsize):
+        raise DatasetError(f"The limit is {source.limit!r}. Give a whole number from 1 up, or leave it out.")
+    normalise = Normaliser(source).normalise
+    cases: list[Normalised] = []
+    places: list[Place] = []
+    characters = 0
+    for origin, number, row in islice(read_records(source), source.limit):
+        try:
+            case = normalise(row)
+        except RowError as error:
+            raise origin.error(number, str(error)) from None
+        cases.append(case)
+        places.append((origin, number))
+        characters += case.characters
+        if len(cases) == CHUNK_ROWS or characters >= CHUNK_CHARACTERS:
+            yield cases, places
+            cases, places, characters = [], [], 0
+    if cases:
+        yield cases, places
+
+
+def _write(table: pa.Table, path: Path) -> Chunk:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(
+            table, path, row_group_size=ROW_GROUP_ROWS, use_dictionary=False, write_statistics=False
+        )
+    except OSError as error:
+        raise StoreError(f"{path.parent}: the dataset's snapshot cannot be written: {error}") from error
+    return Chunk(path.name, table.num_rows)
