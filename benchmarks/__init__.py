@@ -1,0 +1,1 @@
+"""Workloads that measure evalray from the outside. Run them with `make bench`."""

@@ -1,0 +1,144 @@
+"""A private one-node cluster: loopback only, a token of its own, and no process that a run does not need."""
+
+import atexit
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray import _raylet
+from ray._private import ray_constants, services, worker
+from ray._private.node import Node
+from ray.job_config import JobConfig
+
+from evalray.engine import janitor
+from evalray.engine.driver import NATIVE_LOG_LEVEL, init_quietly, skip, variables
+
+# Ray's sockets lie about 80 bytes below the temporary folder, and a socket's path may have 103.
+_LONGEST_TEMP_PATH = 22
+
+_SETTINGS = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # every listener takes loopback
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # These would point the new cluster, or its workers, at another one.
+    "RAY_ADDRESS": None,
+    "RAY_AUTH_TOKEN": None,
+    "RAY_REDIS_ADDRESS": None,
+}
+
+# Metrics and events have no reader without the dashboard.
+_SYSTEM_CONFIG = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0}
+
+_node: Node | None = None
+
+
+def is_current() -> bool:
+    """Whether Ray's connection is to a cluster that `start` made."""
+    return _node is not None and _node is worker._global_node
+
+
+def start() -> None:
+    """Start a cluster and connect to it. It ends with this process, or at `ray.shutdown()`."""
+    global _node
+    group = _ProcessGroup()
+    token = group.folder / "token"
+    token.write_text(secrets.token_hex(32))
+    try:
+        with (
+            variables(**_SETTINGS, RAY_AUTH_TOKEN_PATH=str(token)),
+            # Ray read these two from the environment when it was imported.
+            patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
+            patch.object(services, "ConsolePopen", group.spawn),
+            patch.multiple(
+                Node,
+                start_api_server=skip,  # it probes cloud metadata addresses even with the dashboard off
+                start_monitor=skip,
+                start_log_monitor=skip,
+                start_reaper_process=skip,
+            ),
+        ):
+            _raylet.AuthenticationTokenLoader.instance().reset_cache()
+            init_quietly(
+                "local",
+                include_dashboard=False,
+                # Workers then import what the driver can. Each entry is put before the one listed earlier.
+                job_config=JobConfig(_py_driver_sys_path=[os.path.abspath(p) for p in reversed(sys.path)]),
+                _temp_dir=str(group.folder),
+                _system_config=dict(_SYSTEM_CONFIG),
+            )
+    except BaseException:
+        ray.shutdown()
+        group.stop()
+        raise
+    _node = worker._global_node
+    # Ray's own way waits for each process in turn, and leaves the workers to notice.
+    patch.object(_node, "kill_all_processes", lambda **_: group.stop()).start()
+    # This runs before Ray's exit hook, which would first sleep for late log lines.
+    atexit.register(ray.shutdown)
+
+
+class _ProcessGroup:
+    """Ray's processes, out of reach of the terminal's signals, and the janitor that ends them."""
+
+    def __init__(self) -> None:
+        kept = os.environ.get("RAY_TMPDIR")
+        parent = kept or tempfile.gettempdir()
+        if kept:
+            os.makedirs(kept, exist_ok=True)
+        elif len(os.fsencode(parent)) > _LONGEST_TEMP_PATH:
+            parent = "/tmp"
+        self.folder = Path(tempfile.mkdtemp(prefix="evalray-", dir=parent)).absolute()
+        self._owner = os.getpid()
+        self._log_level = os.environ.get(NATIVE_LOG_LEVEL, "info")
+        self._members: list[subprocess.Popen[bytes]] = []
+        self._janitor = subprocess.Popen(
+            [sys.executable, "-P", janitor.__file__, str(self._owner), *([] if kept else [self.folder])],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+
+    def spawn(self, command: list[str], *, env: dict[str, str], **_: Any) -> "subprocess.Popen[bytes]":
+        # Among the options dropped is Ray's parent-death signal, which fires when the calling *thread* ends.
+        if command[0] == services.RAYLET_EXECUTABLE:
+            command = _without_dashboard_agent(command)
+        with (self.folder / "startup.log").open("ab") as log:
+            process = subprocess.Popen(
+                command,
+                env={**env, NATIVE_LOG_LEVEL: self._log_level},  # only the driver is silenced
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                process_group=self._janitor.pid,
+            )
+        self._members.append(process)
+        return process
+
+    def stop(self) -> None:
+        if os.getpid() != self._owner or self._janitor.returncode is not None:
+            return
+        self._janitor.communicate(b"\n")
+        for process in self._members:
+            process.kill()
+            process.wait()
+
+
+def _without_dashboard_agent(raylet: list[str]) -> list[str]:
+    """Spare the agent's imports. The raylet needs only a live process and a record of no ports."""
+    flags = dict(flag.split("=", 1) for flag in raylet[1:] if "=" in flag)
+    for port in (
+        _raylet.METRICS_AGENT_PORT_NAME,
+        _raylet.METRICS_EXPORT_PORT_NAME,
+        _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    ):
+        _raylet.persist_port(flags["--session_dir"], flags["--node_id"], port, -1)
+    agent = "--dashboard_agent_command="
+    idle = f'sh -c "exec sleep {2**31 - 1}" agent'  # the shell absorbs the flags that the raylet adds
+    return [agent + idle if flag.startswith(agent) else flag for flag in raylet]

@@ -1,0 +1,61 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.parts import require
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def clear_settings(monkeypatch):
+    for name in list(os.environ):
+        leaks = name.startswith(("EVALRAY_", "OPENAI_")) or name == "RAY_ADDRESS"
+        if leaks and name != "EVALRAY_TEST_DATA":
+            monkeypatch.delenv(name)
+
+
+def pytest_configure(config):
+    # Tests change folder, so a relative path has to be settled first.
+    if folder := os.environ.get("EVALRAY_TEST_DATA"):
+        os.environ["EVALRAY_TEST_DATA"] = os.path.abspath(folder)
+
+
+@pytest.fixture(autouse=True)
+def _own_settings_and_folder(monkeypatch, tmp_path):
+    """The developer's keys and settings stay out of a test, and its `runs/` stays out of the checkout."""
+    clear_settings(monkeypatch)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def ray_cluster(tmp_path_factory):
+    """One embedded cluster for the whole session. Its workers keep the settings it started with."""
+    from evalray.engine.cluster import connect
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        clear_settings(monkeypatch)
+        monkeypatch.chdir(tmp_path_factory.mktemp("workers"))
+        return connect()
+
+
+@pytest.fixture(params=["inline", "ray"])
+def engine(request):
+    if request.param == "ray":
+        request.getfixturevalue("ray_cluster")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = os.environ.get("EVALRAY_TEST_DATA", "")
+    require(os.path.isdir(folder), "EVALRAY_TEST_DATA does not name the folder of test data")
+    return Path(folder)
