@@ -1,0 +1,62 @@
+"""What a report says about a run, whichever format it takes."""
+
+from dataclasses import dataclass
+
+from evalray.store.summary import SummaryEntry, summarize
+from evalray.store.tables import Tables
+
+MOST_ERROR_KINDS = 5
+
+_ERRORS = f"""
+WITH failures AS (
+    SELECT task, model, variant, '' AS evaluator, coalesce(error_type, status) AS kind, case_id, error
+    FROM outcomes WHERE status <> 'ok'
+    UNION ALL
+    SELECT task, model, variant, evaluator, coalesce(error_type, status), case_id, error
+    FROM scores WHERE status = 'error'
+), messages AS (
+    SELECT task, model, variant, evaluator, kind, left(coalesce(error, ''), 2000) AS message,
+        count(*) AS n, min(case_id) AS case_id
+    FROM failures GROUP BY ALL
+)
+SELECT task, model, variant, evaluator, kind, sum(n) AS total,
+    first(case_id ORDER BY n DESC, case_id, message), first(message ORDER BY n DESC, case_id, message)
+FROM messages GROUP BY task, model, variant, evaluator, kind
+ORDER BY total DESC, task, model, variant, evaluator, kind LIMIT {MOST_ERROR_KINDS}
+"""
+
+
+@dataclass(frozen=True)
+class CommonError:
+    """The errors of one type in one cell, with their most frequent message and a case that gave it."""
+
+    task: str
+    model: str
+    variant: str
+    evaluator: str
+    """Empty for the task's own errors."""
+    error_type: str
+    count: int
+    case_id: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Report:
+    path: str
+    status: str
+    stop_reason: str | None
+    summary: list[SummaryEntry]
+    errors: list[CommonError]
+    damaged: list[str]
+
+
+def build_report(path: str, tables: Tables) -> Report:
+    summary = summarize(tables)
+    errors = []
+    if any(entry.error_share for entry in summary):
+        with tables.connect() as db:
+            errors = [CommonError(*row) for row in db.execute(_ERRORS).fetchall()]
+    manifest = tables.manifest
+    damaged = [str(each) for each in tables.damaged]
+    return Report(path, manifest.status, manifest.stop_reason or None, summary, errors, damaged)
