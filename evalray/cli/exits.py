@@ -1,0 +1,58 @@
+"""How a command ends: its last words, and its exit code."""
+
+import re
+import shlex
+from typing import TYPE_CHECKING
+
+import click
+
+from evalray.core.secrets import redact
+
+if TYPE_CHECKING:
+    from evalray.store.summary import SummaryEntry
+
+FAILED = 1
+USAGE = 2
+INTERRUPTED = 130
+
+ARGUMENTS = "evalray.arguments"
+"""Where the click context keeps the command line as it was typed."""
+
+_KEY_ARGUMENT = re.compile(r"""(\bapi_key\s*=\s*)(["']).*?\2""")
+
+
+def say(message: str) -> None:
+    from evalray.reports.text import inert
+
+    click.echo(inert(message), err=True)
+
+
+def resume_command(arguments: list[str], path: str) -> str:
+    """The same command, aimed at `path`. It drops `--rerun`, which would pay again for what is done."""
+    kept = [argument for argument in arguments if argument != "--rerun"]
+    if kept[0] == "run" and not any(argument.partition("=")[0] == "--out" for argument in kept):
+        kept += ["--out", path]
+    return shlex.join(["evalray", *(redact(_KEY_ARGUMENT.sub(r'\1"[redacted]"', each)) for each in kept)])
+
+
+def how_to_go_on(ctx: click.Context, path: str) -> str:
+    if not path:
+        return ""
+    return f"\nFinished work is kept. To go on:\n  {resume_command(ctx.meta[ARGUMENTS], path)}"
+
+
+def fail_on_errors(entries: list["SummaryEntry"], allowed: float) -> None:
+    """Exits with 1, saying where, if any entry's share of errors is above what is allowed."""
+    from evalray.core.plan import cell_label
+
+    failing = [entry for entry in entries if entry.error_share > allowed]
+    for entry in failing:
+        place = cell_label(entry.task, entry.model, entry.variant)
+        if entry.evaluator:
+            place += f", {entry.evaluator}"
+        say(
+            f"{place}: {entry.task_errors + entry.evaluator_errors:,} of {entry.total:,} ended in an error "
+            f"({entry.error_share:.1%}), which is above --fail-on-error {allowed:g}."
+        )
+    if failing:
+        raise click.exceptions.Exit(FAILED)

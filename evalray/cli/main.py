@@ -1,0 +1,61 @@
+"""The `evalray` command. Its modules import the rest of the package late, so that `--help` is instant."""
+
+import atexit
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from evalray.cli.exits import ARGUMENTS, FAILED, INTERRUPTED, USAGE, how_to_go_on, say
+from evalray.cli.report import report
+from evalray.cli.run import run
+from evalray.cli.score import score
+from evalray.core.errors import EvalrayError, RunUnfinished, UsageError
+
+
+class _Commands(click.Group):
+    """Turns the errors that are meant for users into a message and an exit code."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[ARGUMENTS] = list(args)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as interrupt:
+            say("Interrupted." + how_to_go_on(ctx, getattr(interrupt, "path", "")))
+            ctx.exit(INTERRUPTED)
+        except RunUnfinished as error:
+            say(f"Stopped: {error}" + how_to_go_on(ctx, error.path))
+            ctx.exit(FAILED)
+        except EvalrayError as error:
+            say(f"Error: {error}")
+            ctx.exit(USAGE if isinstance(error, UsageError) else FAILED)
+
+
+@click.group(cls=_Commands, commands=[run, score, report], context_settings={"max_content_width": 100})
+@click.version_option(package_name="evalray", message="evalray %(version)s")
+@click.help_option("-h", "--help")
+def cli() -> None:
+    """Batch evaluation of language models and agents, on Ray."""
+
+
+def main() -> None:
+    try:
+        cli(prog_name="evalray")
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED:
+            _leave_now(INTERRUPTED)
+        raise
+
+
+def _leave_now(code: int) -> None:
+    """Python would wait for every thread that a task has started, before even shutting Ray down."""
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(code)

@@ -1,0 +1,38 @@
+"""Standard output, which carries results and nothing else."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import IO, Any
+
+from evalray.core.errors import RunUnfinished
+from evalray.reports.json_format import render_json
+from evalray.reports.report import Report, build_report
+from evalray.reports.table import print_table
+from evalray.store.folder import Folder
+from evalray.store.tables import Tables
+
+
+def read_report(path: str) -> Report:
+    folder = Folder(path)
+    return build_report(folder.uri, Tables(folder))
+
+
+def write_report(report: Report, format_: str, file: IO[str], **additions: Any) -> None:
+    if format_ == "json":
+        file.write(render_json(report, **additions))
+    else:
+        print_table(report, file)
+    file.flush()
+
+
+@contextmanager
+def working(format_: str) -> Iterator[None]:
+    """Sends what users' code prints to standard error. A run that stops early still shows what it has."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except RunUnfinished as error:
+        if error.path:
+            write_report(read_report(error.path), format_, sys.stdout)
+        raise

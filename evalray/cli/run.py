@@ -1,0 +1,107 @@
+"""`evalray run`"""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from evalray.cli.exits import fail_on_errors
+from evalray.cli.flags import COUNT, parse_resources, run_flags
+
+if TYPE_CHECKING:
+    from evalray.store.manifest import CellRecord
+
+_SOURCE_FLAGS = ("input", "target", "id", "output", "limit", "encoding")
+
+
+@click.command()
+@click.option("--task", metavar="NAME", help="generate, or module:attr of a function or class.")
+@click.option(
+    "--dataset", "datasets", metavar="PATH", multiple=True, required=True, help="File, folder, glob or URI."
+)
+@click.option("--model", "models", metavar="PROVIDER/NAME", multiple=True, help="Repeat it for several.")
+@click.option("--evaluator", "evaluators", metavar="NAME", multiple=True, help="Repeat it for several.")
+@click.option("--input", metavar="FIELD", help="Default: input.")
+@click.option("--target", metavar="FIELD", help="Default: target, if there is one.")
+@click.option("--id", metavar="FIELD", help="Default: id, if there is one.")
+@click.option("--output", metavar="FIELD", help="Score the answers in this field, in place of --task.")
+@click.option("--encoding", metavar="NAME", help="Of the dataset's text. Default: UTF-8.")
+@click.option("--limit", type=COUNT, metavar="N", help="Take the first N cases.")
+@click.option("--epochs", type=COUNT, metavar="N", help="Times to run each case. Default: 1.")
+@click.option("--out", metavar="DIR", help="The run's folder, new or to resume. Default: a new one in runs/.")
+@click.option("--task-version", "version", metavar="TEXT", help="Change it to run the task again.")
+@click.option(
+    "--resource",
+    "resources",
+    metavar="NAME=AMOUNT",
+    multiple=True,
+    callback=parse_resources,
+    help="What each actor reserves: CPU, GPU, memory in bytes, or a custom resource.",
+)
+@run_flags
+@click.option("--dry-run", is_flag=True, help="Check the dataset and show the plan. Runs and writes nothing.")
+@click.help_option("-h", "--help")
+def run(
+    task: str | None,
+    datasets: tuple[str, ...],
+    models: tuple[str, ...],
+    evaluators: tuple[str, ...],
+    format_: str,
+    dry_run: bool,
+    **flags: Any,
+) -> None:
+    """Run a task over a dataset, and score it.
+
+    The same command with the same --out does only what is missing.
+    A task, model or evaluator takes arguments in brackets:
+
+    \b
+      evalray run --task generate --dataset cases.jsonl --evaluator numeric \\
+        --model 'openai/NAME(temperature=0)'
+    """
+    from evalray.cli.output import read_report, working, write_report
+    from evalray.core.source import Source
+    from evalray.direct import direct_plan
+    from evalray.engine.driver import execute, preview
+    from evalray.reports.progress import display
+
+    fields = {name: value for name in _SOURCE_FLAGS if (value := flags.pop(name)) is not None}
+    source = Source(datasets[0] if len(datasets) == 1 else list(datasets), **fields)
+    options: Any = flags
+    with working(format_):
+        plan = direct_plan(task, source, evaluators, models, options)
+        if dry_run:
+            cells = preview(plan)
+        else:
+            with display() as observer:
+                path = execute(plan, observer)
+    if dry_run:
+        _show_plan(cells, format_)
+        return
+    report = read_report(path)
+    write_report(report, format_, sys.stdout)
+    fail_on_errors(report.summary, plan.policy.fail_on_error)
+
+
+def _show_plan(cells: list["CellRecord"], format_: str) -> None:
+    from evalray.core.plan import cell_label
+    from evalray.reports.json_format import dumps
+    from evalray.reports.text import counted, one_line
+
+    if format_ == "json":
+        shown = ("task", "model", "variant", "cases", "epochs")
+        entries = [
+            {name: getattr(cell, name) for name in shown} | {"evaluators": [e.name for e in cell.evaluators]}
+            for cell in cells
+        ]
+        click.echo(dumps({"cells": entries}), nl=False)
+        return
+    for cell in cells:
+        scoring = ", ".join(evaluator.name for evaluator in cell.evaluators) or "none"
+        size = f"{counted(cell.cases, 'case')} x {counted(cell.epochs, 'epoch')}"
+        click.echo(
+            one_line(f"{cell_label(cell.task, cell.model, cell.variant)}: {size}; evaluators: {scoring}")
+        )
+    click.echo(
+        f"{counted(sum(cell.cases * cell.epochs for cell in cells), 'outcome')} in all. Nothing was run."
+    )

@@ -1,0 +1,50 @@
+"""`evalray score`"""
+
+import sys
+from typing import Any
+
+import click
+
+from evalray.cli.exits import fail_on_errors, say
+from evalray.cli.flags import COUNT, run_flags
+
+
+@click.command()
+@click.argument("path", metavar="RUN")
+@click.option(
+    "--evaluator", "evaluators", metavar="NAME", multiple=True, required=True, help="Repeat it for several."
+)
+@click.option("--sample", type=COUNT, metavar="N", help="Score N outcomes, and project the full cost.")
+@click.option("--seed", type=int, default=0, metavar="N", help="Draws the sample. Default: 0.")
+@run_flags
+@click.help_option("-h", "--help")
+def score(
+    path: str, evaluators: tuple[str, ...], sample: int | None, seed: int, format_: str, **options: Any
+) -> None:
+    """Score a stored run again, with no call to its task.
+
+    Scores that are still current are kept, unless you give --rerun.
+    """
+    from evalray.cli.output import read_report, working, write_report
+    from evalray.core.plan import Policy
+    from evalray.evaluators.registry import get_evaluator
+    from evalray.reports.text import counted, spending
+    from evalray.run import Run
+
+    with working(format_):
+        stored = Run.open(path)
+        chosen = [get_evaluator(spec) for spec in evaluators]
+        scoring = stored.score(chosen, sample=sample, seed=seed, **options)
+    report = read_report(path)
+    figures = {name: value for name, value in vars(scoring).items() if name != "run"}
+    write_report(report, format_, sys.stdout, scoring=figures)
+    say(f"Made {counted(scoring.scored, 'score')}, using {spending(scoring.tokens, scoring.cost)}.")
+    if sample is not None and scoring.remaining:
+        projection = spending(scoring.projected_tokens, scoring.projected_cost)
+        say(f"{scoring.remaining:,} remain: leave out --sample to make them. Projected in all: {projection}.")
+    allowed = options["fail_on_error"]
+    names = {evaluator.get_name() for evaluator in chosen}
+    fail_on_errors(
+        [entry for entry in report.summary if entry.evaluator in names],
+        Policy.fail_on_error if allowed is None else allowed,
+    )

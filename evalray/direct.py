@@ -1,0 +1,112 @@
+"""The plainest front door: one task over one dataset, for each of some models."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Unpack
+
+from evalray.core.errors import UsageError
+from evalray.core.names import parse_call
+from evalray.core.options import RunOptions, make_plan
+from evalray.core.plan import Cell, Plan
+from evalray.core.source import Source
+from evalray.evaluators.registry import get_evaluator
+from evalray.models.base import Model
+from evalray.models.registry import get_model
+from evalray.reports.progress import display
+from evalray.run import Run, one_or_many
+from evalray.tasks.generate import needs_model
+from evalray.tasks.registry import get_task, task_name, unbound
+
+if TYPE_CHECKING:
+    from ray.data import Dataset
+
+
+def evaluate(
+    task: str | Callable[..., Any] | None = None,
+    dataset: Any = None,
+    evaluators: Any = (),
+    *,
+    models: Any = (),
+    input: str | None = None,
+    target: str | None = None,
+    id: str | None = None,
+    output: str | None = None,
+    limit: int | None = None,
+    encoding: str | None = None,
+    name: str | None = None,
+    **options: Unpack[RunOptions],
+) -> Run:
+    """Runs `task` on every case of `dataset`, once for each model, and scores the outcomes.
+
+    `input`, `target` and `id` name the dataset's fields. `output` names a field of ready answers, and
+    takes the place of the task. `name` is the task's name in results.
+
+    A case that fails is a row of the run. A run that stops early raises `RunUnfinished`, and the same
+    call with the same `out` does what is left.
+    """
+    source = _source(
+        dataset, input=input, target=target, id=id, output=output, limit=limit, encoding=encoding
+    )
+    plan = direct_plan(task, source, evaluators, models, options, name)
+    from evalray.engine.driver import execute
+
+    with display() as observer:
+        return Run.open(execute(plan, observer))
+
+
+def load_dataset(
+    dataset: Any,
+    *,
+    input: str | None = None,
+    target: str | None = None,
+    id: str | None = None,
+    limit: int | None = None,
+    encoding: str | None = None,
+    address: str | None = None,
+) -> "Dataset":
+    """The cases as a streamed Ray Dataset, on the cluster that a run with this `address` would use."""
+    from evalray.datasets.load import to_ray_dataset
+    from evalray.engine.cluster import connect
+
+    source = _source(dataset, input=input, target=target, id=id, limit=limit, encoding=encoding)
+    connect(address)
+    return to_ray_dataset(source)
+
+
+def _source(dataset: Any, **fields: Any) -> Source:
+    if dataset is None:
+        raise UsageError("There is no dataset. Give a path, or the cases themselves, as `dataset`.")
+    limit = fields["limit"]
+    if limit is not None and (not isinstance(limit, int) or limit < 1):
+        raise UsageError(f"limit is {limit!r}. Give a whole number of 1 or more.")
+    return Source(dataset, **{name: value for name, value in fields.items() if value is not None})
+
+
+def _model(spec: str | Model) -> Model:
+    name, options = parse_call(spec) if isinstance(spec, str) else (spec, {})
+    return get_model(name, **options)
+
+
+def direct_plan(
+    task: str | Callable[..., Any] | None,
+    source: Source,
+    evaluators: Any,
+    models: Any,
+    options: RunOptions,
+    name: str | None = None,
+) -> Plan:
+    """One cell for each model, or a single cell when there is none."""
+    models = one_or_many(models)
+    if task is None and source.output is None:
+        raise UsageError("There is nothing to run. Give --task, or --output for a field of ready answers.")
+    if source.output is not None and (task is not None or models):
+        raise UsageError("--output scores answers that the dataset holds. Leave out --task and --model.")
+    function = None if task is None else get_task(task)
+    name = name or (str(source.output) if function is None else task_name(function))
+    if function is not None and needs_model(unbound(function)) and not models:
+        raise UsageError(f'The task "{name}" needs a model. Give one, such as --model openai/NAME.')
+    chosen = tuple(map(get_evaluator, one_or_many(evaluators)))
+    cells = [
+        Cell(name, source, function, model=client.label, client=client, evaluators=chosen)
+        for client in map(_model, models)
+    ]
+    return make_plan(cells or [Cell(name, source, function, evaluators=chosen)], options)

@@ -1,0 +1,180 @@
+"""A stored run, as Python sees it."""
+
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self, Unpack
+
+import pyarrow as pa
+
+from evalray.core.errors import UsageError
+from evalray.core.options import RunOptions, make_policy
+from evalray.core.plan import check_evaluator_names
+from evalray.core.secrets import redact
+from evalray.core.values import decode, from_json
+from evalray.reports.progress import display
+from evalray.reports.report import build_report
+from evalray.reports.table import print_table
+from evalray.store.folder import Folder
+from evalray.store.summary import summary_table
+from evalray.store.tables import Tables
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result:
+    """One outcome, with its values as Python had them."""
+
+    task: str
+    model: str
+    variant: str
+    case_id: str
+    epoch: int
+    outcome_id: str
+    position: int
+    """The case's place in the dataset."""
+    status: str
+    input: Any
+    expected: Any
+    output: Any
+    metadata: dict[str, Any] | None
+    output_metadata: dict[str, Any] | None
+    trajectory: Any
+    interactions: Any
+    environment_state: Any
+    reasoning: str | None
+    error_type: str | None
+    error: str | None
+    traceback: str | None
+    attempts: int
+    finish_reason: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost: float | None
+    duration: float | None
+
+
+_TYPED = ("input", "expected", "output")
+_JSON = ("metadata", "output_metadata", "trajectory", "interactions", "environment_state")
+_RESULT_COLUMNS = [*Result.__dataclass_fields__, *(f"{name}_type" for name in _TYPED)]
+_TASK_OPTIONS = ("out", "epochs", "resources", "version")
+
+
+def _result(row: dict[str, Any]) -> Result:
+    for name in _TYPED:
+        row[name] = decode(row[name], row.pop(f"{name}_type"))
+    for name in _JSON:
+        row[name] = from_json(row[name])
+    return Result(**row)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring:
+    """What one call of `Run.score` did. The projections are for every row, not only a sample."""
+
+    run: "Run"
+    scored: int
+    remaining: int
+    tokens: int
+    cost: float | None
+    projected_tokens: int
+    projected_cost: float | None
+
+
+class Run:
+    """A run folder. Every call reads it afresh, so a run that is still going can be followed."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        """Opens a local folder or a URI. Raises an EvalrayError if it holds no readable run."""
+        folder = Folder(os.fspath(path))
+        _ = Tables(folder).manifest
+        return cls(folder)
+
+    def __repr__(self) -> str:
+        return f"Run.open({redact(self.path)!r})"
+
+    @property
+    def path(self) -> str:
+        return self._folder.uri
+
+    @property
+    def run(self) -> Self:
+        """Itself: the result of every front door has a `run`."""
+        return self
+
+    @property
+    def status(self) -> str:
+        """`finished`, `unfinished` (stopped with work left) or `running` (still going, or killed)."""
+        return Tables(self._folder).manifest.status
+
+    @property
+    def finished(self) -> bool:
+        return self.status == "finished"
+
+    def summary(self) -> pa.Table:
+        return summary_table(Tables(self._folder))
+
+    def outcomes(self) -> pa.Table:
+        return Tables(self._folder).read("outcomes")
+
+    def scores(self) -> pa.Table:
+        return Tables(self._folder).read("scores")
+
+    def spans(self) -> pa.Table:
+        return Tables(self._folder).read("spans")
+
+    def results(self) -> Iterator[Result]:
+        """Every outcome, a batch in memory at a time and in no set order."""
+        for batch in Tables(self._folder).batches("outcomes", _RESULT_COLUMNS):
+            yield from map(_result, batch.to_pylist())
+
+    def display(self) -> None:
+        """Prints the table of `evalray report`."""
+        print_table(build_report(self.path, Tables(self._folder)), sys.stdout)
+
+    def score(
+        self, evaluators: Any, *, sample: int | None = None, seed: int = 0, **options: Unpack[RunOptions]
+    ) -> Scoring:
+        """Scores the stored outcomes that lack a current score, with no call to the task.
+
+        `sample` scores only that many, drawn by `seed`. `rerun` redoes current scores too. Here
+        `timeout` and `retries` apply to the evaluators.
+        """
+        from evalray.engine.driver import rescore
+        from evalray.evaluators.registry import get_evaluator
+
+        policy = make_policy(options)
+        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        for name in _TASK_OPTIONS:
+            if name in given:
+                raise UsageError(f"{name} has no meaning when a stored run is scored. Leave it out.")
+        if sample is not None and (not isinstance(sample, int) or sample < 1):
+            raise UsageError(f"sample is {sample!r}. Give a whole number of 1 or more.")
+        chosen = tuple(map(get_evaluator, one_or_many(evaluators)))
+        if not chosen:
+            raise UsageError("There is nothing to score with. Give at least one evaluator.")
+        check_evaluator_names(chosen)
+        if limits := {name: given[name] for name in ("timeout", "retries") if name in given}:
+            chosen = tuple(evaluator.with_options(**limits) for evaluator in chosen)
+        with display() as observer:
+            done = rescore(self.path, chosen, policy, observer, sample=sample, seed=seed)
+        return Scoring(
+            run=self,
+            scored=done.scored,
+            remaining=done.remaining,
+            tokens=done.tokens,
+            cost=done.cost,
+            projected_tokens=done.projected_tokens,
+            projected_cost=done.projected_cost,
+        )
+
+
+def one_or_many(given: Any) -> list[Any]:
+    """Models and evaluators may be given singly, or in any collection."""
+    if given is None:
+        return []
+    return list(given) if isinstance(given, list | tuple | set | Iterator) else [given]

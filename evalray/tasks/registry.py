@@ -1,0 +1,71 @@
+"""Tasks by name."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from evalray.core.errors import UsageError
+from evalray.core.names import parse_call, resolve
+
+TASKS = {"generate": "evalray.tasks.generate:generate"}
+
+
+def get_task(spec: str | Callable[..., Any]) -> Callable[..., Any]:
+    """The callable that `spec` is or names, with any arguments in `NAME(key=value)` bound.
+
+    A class is left unbuilt, since each actor builds its own.
+    """
+    name, arguments = parse_call(spec) if isinstance(spec, str) else ("", {})
+    task = resolve(name, TASKS, "task") if isinstance(spec, str) else spec
+    if not callable(task):
+        what = f'"{name}"' if name else "The task"
+        raise UsageError(f"{what} is of type {type(task).__name__}. A task is a function or a class.")
+    bound: Callable[..., Any] = functools.partial(task, **arguments) if arguments else task
+    _check_signature(bound)
+    return bound
+
+
+def task_name(task: Callable[..., Any]) -> str:
+    """The name in results. It comes from the object, so it does not depend on how that was reached."""
+    target = unbound(task)
+    return str(getattr(target, "__name__", type(target).__name__))
+
+
+def unbound(task: Callable[..., Any]) -> Any:
+    """The function or class behind any partials."""
+    while isinstance(task, functools.partial):
+        task = task.func
+    return task
+
+
+def _check_signature(task: Callable[..., Any]) -> None:
+    """Finds at once what would otherwise fail on every case, after the cluster has started."""
+    target = unbound(task)
+    is_class = inspect.isclass(target)
+    if is_class and not any("__call__" in vars(base) for base in target.__mro__):
+        raise UsageError(f'The class "{task_name(task)}" is no task. Give it a __call__(self, case) method.')
+    try:
+        # A decorator may supply arguments of its own, so only the outer signature counts.
+        signature = inspect.signature(task, follow_wrapped=False)
+    except ValueError:
+        if isinstance(task, functools.partial):
+            _check_keywords(task)
+        return
+    try:
+        signature.bind() if is_class else signature.bind(None)
+    except TypeError as error:
+        use = "built" if is_class else "called with one case"
+        raise UsageError(
+            f'The task "{task_name(task)}" cannot be {use}: {error}. '
+            "Give any other arguments as NAME(key=value)."
+        ) from None
+
+
+def _check_keywords(task: functools.partial[Any]) -> None:
+    try:
+        inspect.signature(task.func, follow_wrapped=False).bind_partial(*task.args, **task.keywords)
+    except ValueError:
+        return  # Some callables written in C have no signature.
+    except TypeError as error:
+        raise UsageError(f'The task "{task_name(task)}" does not take these arguments: {error}.') from None
