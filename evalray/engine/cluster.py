@@ -68,7 +68,7 @@ def _join(address: str) -> None:
     from ray._private import services
     from ray.exceptions import AuthenticationError
 
-    from evalray.engine.driver import init_quietly
+    from evalray.engine.quiet_init import init_quietly
 
     def refusal(cause: str) -> UsageError:
         return UsageError(

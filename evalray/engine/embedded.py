@@ -6,6 +6,7 @@ import secrets
 import subprocess
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -17,7 +18,7 @@ from ray._private.node import Node
 from ray.job_config import JobConfig
 
 from evalray.engine import janitor
-from evalray.engine.driver import NATIVE_LOG_LEVEL, init_quietly, skip, variables
+from evalray.engine.quiet_init import NATIVE_LOG_LEVEL, init_quietly, skip, variables
 
 # Ray's sockets lie about 80 bytes below the temporary folder, and a socket's path may have 103.
 _LONGEST_TEMP_PATH = 22
@@ -32,8 +33,12 @@ _SETTINGS = {
     "RAY_REDIS_ADDRESS": None,
 }
 
-# Metrics and events have no reader without the dashboard.
-_SYSTEM_CONFIG = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0}
+_SYSTEM_CONFIG = {
+    # Metrics and events have no reader without the dashboard.
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    "prestart_worker_first_driver": False,  # or connecting waits for one idle worker for each core
+}
 
 _node: Node | None = None
 
@@ -107,7 +112,8 @@ class _ProcessGroup:
 
     def spawn(self, command: list[str], *, env: dict[str, str], **_: Any) -> "subprocess.Popen[bytes]":
         # Among the options dropped is Ray's parent-death signal, which fires when the calling *thread* ends.
-        if command[0] == services.RAYLET_EXECUTABLE:
+        is_raylet = command[0] == services.RAYLET_EXECUTABLE
+        if is_raylet:
             command = _without_dashboard_agent(command)
         with (self.folder / "startup.log").open("ab") as log:
             process = subprocess.Popen(
@@ -119,6 +125,8 @@ class _ProcessGroup:
                 process_group=self._janitor.pid,
             )
         self._members.append(process)
+        if is_raylet:
+            import_module("ray.data")  # every run needs it, and until the raylet is up the driver only waits
         return process
 
     def stop(self) -> None:

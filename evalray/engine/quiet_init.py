@@ -41,12 +41,26 @@ def variables(**values: str | None) -> Iterator[None]:
         assign(before)
 
 
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
 def init_quietly(address: str, **options: Any) -> None:
     with (
         # Ray points `breakpoint()` at its own debugger.
         variables(PYTHONBREAKPOINT=os.environ.get("PYTHONBREAKPOINT")),
         # The driver's native half copies to standard error even the errors that it recovers from.
         variables(**{NATIVE_LOG_LEVEL: os.environ.get(NATIVE_LOG_LEVEL, "fatal")}),
+        # It announces even that setting there.
+        patch.object(worker, "connect", _without_stderr()(worker.connect)),
         patch.object(faulthandler, "enable", skip),
         patch.object(utils, "set_sigterm_handler", skip),
         # Ray's native handler answers SIGTERM with a stack dump.
