@@ -132,7 +132,7 @@ class Endpoint:
         return self
 
     def __exit__(self, kind, error, traceback):
-        run_sync(self._runner.cleanup(), self._loop)
+        run_sync(self._stop(), self._loop)
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._loop.call_soon_threadsafe(self._loop.stop)
         if self._errors:
@@ -145,6 +145,14 @@ class Endpoint:
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=4096).start()
         self.port = self._runner.addresses[0][1]
+
+    async def _stop(self):
+        await self._runner.cleanup()
+        # A handler outlives the clean-up when its client has already gone.
+        left = asyncio.all_tasks() - {asyncio.current_task()}
+        for handler in left:
+            handler.cancel()
+        await asyncio.gather(*left, return_exceptions=True)
 
     async def _answer(self, request):
         if self.respond is echo or inspect.iscoroutinefunction(self.respond):
