@@ -1,0 +1,78 @@
+"""Publishes a table: its current rows, once each, in few files, and the others in superseded/.
+
+Files are rewritten a group at a time, and deleted only when their rows stand elsewhere. An
+interruption leaves at worst two copies of a row, which the next compaction makes one.
+"""
+
+import uuid
+from collections.abc import Iterator
+
+from evalray.store.index import Index, Selection
+from evalray.store.layout import SUPERSEDED, Place, TableFile, published_files
+from evalray.store.lease import Lease
+from evalray.store.schema import SCHEMAS
+
+FILE_BYTES = 64 << 20
+FILE_ROWS = 500_000
+MOST_SMALL_FILES = 8
+
+
+def compact(lease: Lease, index: Index, table: str, launch: int, prune: bool) -> None:
+    """`index` has been resolved for the latest plan."""
+    current = {selection.file: selection for selection in index.current(table)}
+    replaced = {} if prune else {selection.file: selection for selection in index.replaced(table)}
+    files = [file for file in index.row_counts if file.table == table]
+    settled = _settled(index, current, Place.PUBLISHED) | _settled(index, replaced, Place.SUPERSEDED)
+    if not current:
+        empty = [file for file in files if file.place == Place.PUBLISHED and not index.row_counts[file]]
+        settled |= set(empty[:1])
+    for group in _groups(index, [file for file in files if file not in settled]):
+        for directory, selections in ((table, current), (f"{SUPERSEDED}/{table}", replaced)):
+            if chosen := [selections[file] for file in group if file in selections]:
+                _write(lease, directory, table, launch, chosen)
+        for file in group:
+            lease.remove(file.path)
+    # A glob that matches no file is an error in DuckDB and pandas.
+    if table != "spans" and not published_files(lease.folder, table):
+        _write(lease, table, table, launch, [])
+
+
+def _settled(index: Index, selections: dict[TableFile, Selection], place: Place) -> set[TableFile]:
+    """The files that can stay as they are."""
+    whole = [
+        file
+        for file, selection in selections.items()
+        if file.place == place
+        and len(selection.rows) == index.row_counts[file]
+        and selection.positions is None
+    ]
+    small = [f for f in whole if f.entry.size < FILE_BYTES / 4 and index.row_counts[f] < FILE_ROWS / 4]
+    if len(whole) < len(selections) and len(small) >= MOST_SMALL_FILES:
+        # Many small additions are merged with each other. The largest file may be most of the run.
+        return set(whole) - set(sorted(small, key=index.row_counts.__getitem__)[:-1])
+    return set(whole)
+
+
+def _groups(index: Index, files: list[TableFile]) -> Iterator[list[TableFile]]:
+    group: list[TableFile] = []
+    size = rows = 0
+    for file in files:
+        if group and (size + file.entry.size > FILE_BYTES or rows + index.row_counts[file] > FILE_ROWS):
+            yield group
+            group, size, rows = [], 0, 0
+        group.append(file)
+        size += file.entry.size
+        rows += index.row_counts[file]
+    if group:
+        yield group
+
+
+def _write(lease: Lease, directory: str, table: str, launch: int, selections: list[Selection]) -> None:
+    path = f"{directory}/{launch:05d}-{uuid.uuid4().hex[:12]}.parquet"
+    with (
+        lease.publishing(path) as staged,
+        lease.folder.table_writer(staged, SCHEMAS[table], parents=False) as writer,
+    ):
+        for selection in selections:
+            for rows in selection.scan(lease.folder):
+                writer.write(rows)

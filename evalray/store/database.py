@@ -1,0 +1,26 @@
+"""DuckDB as evalray uses it: quiet, offline, and spilling to disk past a memory limit."""
+
+import os
+import tempfile
+import uuid
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+
+def connect(memory_limit: str | None = None) -> "DuckDBPyConnection":
+    import duckdb  # A first launch needs none of it, and the import takes a while.
+
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            # DuckDB makes this folder only if it spills, and removes it afterwards.
+            "temp_directory": os.path.join(tempfile.gettempdir(), f"evalray-{uuid.uuid4().hex}"),
+            **({"memory_limit": memory_limit} if memory_limit else {}),
+        }
+    )
+    connection.execute("SET enable_progress_bar = false")
+    return connection

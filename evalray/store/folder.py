@@ -1,0 +1,229 @@
+"""A run folder on any `pyarrow.fs` file system, addressed by relative paths."""
+
+import os
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.fs
+
+from evalray.core.errors import StoreError, UsageError
+from evalray.core.secrets import redact
+from evalray.store.parquet import GroupWriter, Offsets, read_groups
+
+_OBJECT_STORES = {"s3", "gcs", "abfs"}
+_URI_PASSWORD = re.compile(r"(?<=://)[^/@:]*:[^@]*@")
+_URI_SECRET_OPTION = re.compile(r"(?<=[?&])(sig|\w*(key|secret|token|password)\w*)=[^&]*&?", re.IGNORECASE)
+_PARSE_ERRORS = (OSError, pa.ArrowException, UnicodeDecodeError)
+
+
+class MissingFile(StoreError):
+    """A file is not there, perhaps because a writer has just merged it into another."""
+
+
+class DamagedFile(StoreError):
+    """A file can be fetched, and is not the Parquet that was written."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    path: str
+    size: int
+    modified: int
+
+
+class Folder:
+    """Every write is atomic: a file is absent, or whole."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        location = os.fspath(path)
+        if "://" in location:
+            self.uri = _URI_SECRET_OPTION.sub("", _URI_PASSWORD.sub("", location)).rstrip("?&")
+            try:
+                self.filesystem, root = pyarrow.fs.FileSystem.from_uri(location)
+            except (OSError, pa.ArrowException) as error:
+                cause = redact(str(error).replace(location, self.uri))
+                raise UsageError(f"{self.uri} cannot be opened: {cause}") from None
+        else:
+            self.uri = location = root = os.path.abspath(os.path.expanduser(location))
+            self.filesystem = pyarrow.fs.LocalFileSystem()
+        self._location = location
+        self._root: str = root.rstrip("/")
+        self.is_local: bool = self.filesystem.type_name == "local"
+        self.is_object_store: bool = self.filesystem.type_name in _OBJECT_STORES
+
+    def __reduce__(self) -> tuple[type["Folder"], tuple[str]]:
+        return Folder, (self._location,)
+
+    def __repr__(self) -> str:
+        return f"Folder({self.uri!r})"
+
+    def resolve(self, path: str) -> str:
+        """`path` as `filesystem` knows it."""
+        return f"{self._root}/{path}" if path else self._root or "/"
+
+    def describe(self, path: str) -> str:
+        """`path` as a message names it."""
+        base = self.uri.partition("?")[0] if "://" in self.uri else self.uri
+        return f"{base.rstrip('/')}/{path}" if path else base
+
+    def exists(self, path: str) -> bool:
+        return bool(self._kind(path) != pyarrow.fs.FileType.NotFound)
+
+    def is_file(self, path: str) -> bool:
+        return bool(self._kind(path) == pyarrow.fs.FileType.File)
+
+    def names(self, directory: str = "") -> list[str]:
+        """The files and folders directly in `directory`, sorted."""
+        return sorted(info.base_name for info in self._select(directory, recursive=False))
+
+    def files(self, directory: str = "") -> list[Entry]:
+        """Every file at any depth under `directory`, sorted by path."""
+        found = sorted(self._select(directory, recursive=True), key=lambda info: info.path)
+        start = len(self._root) + 1
+        return [Entry(info.path[start:], info.size, info.mtime_ns or 0) for info in found if info.is_file]
+
+    def read_bytes(self, path: str) -> bytes:
+        with self._errors("read", path), self.filesystem.open_input_file(self.resolve(path)) as source:
+            return bytes(source.read())
+
+    def scan(
+        self,
+        path: str,
+        rows: Offsets | None = None,
+        columns: Sequence[str] | None = None,
+        schema: pa.Schema | None = None,
+    ) -> Iterator[pa.Table]:
+        """A Parquet file, one row group at a time. `rows` ascend. A file without `schema` is damaged."""
+        try:
+            with self.filesystem.open_input_file(self.resolve(path)) as source:
+                yield from read_groups(source, rows, columns, schema)
+        except _PARSE_ERRORS as error:
+            raise self._diagnose(path, error, schema) from None
+
+    def read_table(self, path: str, columns: Sequence[str] | None = None) -> pa.Table:
+        return pa.concat_tables(self.scan(path, columns=columns))
+
+    def read_rows(
+        self, path: str, rows: Sequence[int] | Offsets, columns: Sequence[str] | None = None
+    ) -> pa.Table:
+        """The rows at these offsets, in this order. Only the row groups that hold them are read."""
+        asked = np.asarray(rows, dtype=np.int64)
+        ascending, order = np.unique(asked, return_inverse=True)
+        table = pa.concat_tables(self.scan(path, ascending, columns))
+        return table if np.array_equal(asked, ascending) else table.take(order)
+
+    def write_bytes(self, path: str, data: bytes, *, parents: bool = True) -> None:
+        with self._create(path, parents) as sink:
+            sink.write(data)
+
+    def write_table(self, path: str, table: pa.Table) -> None:
+        with self.table_writer(path, table.schema) as writer:
+            writer.write(table)
+
+    @contextmanager
+    def table_writer(self, path: str, schema: pa.Schema, *, parents: bool = True) -> Iterator[GroupWriter]:
+        """The file appears when the block ends without an error."""
+        with self._create(path, parents) as sink:
+            writer = GroupWriter(sink, schema)
+            try:
+                yield writer
+                writer.flush()
+            finally:
+                writer.close()
+
+    def make_directory(self, directory: str) -> None:
+        if not self.is_object_store:
+            with self._errors("create", directory):
+                self.filesystem.create_dir(self.resolve(directory))
+
+    def move(self, source: str, target: str, *, parents: bool = True) -> None:
+        if parents:
+            self.make_directory(target.rpartition("/")[0])
+        with self._errors("write", target):
+            self.filesystem.move(self.resolve(source), self.resolve(target))
+
+    def delete(self, path: str) -> None:
+        """Removes a file, or a folder with all that it holds. What is absent is no error."""
+        remove = self.filesystem.delete_file if self.is_file(path) else self.filesystem.delete_dir
+        with suppress(MissingFile), self._errors("delete", path):
+            remove(self.resolve(path))
+
+    def delete_if_empty(self, directory: str) -> None:
+        if self.is_local:
+            with suppress(OSError):
+                os.rmdir(self.resolve(directory))
+
+    @contextmanager
+    def _create(self, path: str, parents: bool) -> Iterator[Any]:
+        directory = path.rpartition("/")[0]
+        if parents:
+            self.make_directory(directory)
+        if self.is_object_store:
+            with self._errors("write", path), self._upload(path) as sink:
+                yield sink
+            return
+        draft = f"{directory}/.{uuid.uuid4().hex}.tmp".lstrip("/")
+        opened = self._local_file(draft) if self.is_local else self._upload(draft)
+        try:
+            with self._errors("write", path), opened as sink:
+                yield sink
+            self.move(draft, path, parents=False)
+        except BaseException:
+            with suppress(OSError):
+                self.filesystem.delete_file(self.resolve(draft))
+            raise
+
+    @contextmanager
+    def _local_file(self, path: str) -> Iterator[Any]:
+        with open(self.resolve(path), "wb") as sink:
+            yield sink
+            sink.flush()
+            # The rename and the deletions that follow must not reach the disk before the bytes do.
+            os.fsync(sink.fileno())
+
+    @contextmanager
+    def _upload(self, path: str) -> Iterator[Any]:
+        # Arrow completes an upload when its stream is closed, even by an error, so it opens last.
+        sink = pa.BufferOutputStream()
+        yield sink
+        with self.filesystem.open_output_stream(self.resolve(path), compression=None) as stream:
+            stream.write(sink.getvalue())
+
+    def _kind(self, path: str) -> Any:
+        with self._errors("read", path):
+            return self.filesystem.get_file_info(self.resolve(path)).type
+
+    def _select(self, directory: str, recursive: bool) -> list[Any]:
+        selector = pyarrow.fs.FileSelector(self.resolve(directory), allow_not_found=True, recursive=recursive)
+        with self._errors("list", directory):
+            return list(self.filesystem.get_file_info(selector))
+
+    def _diagnose(self, path: str, error: Exception, schema: pa.Schema | None) -> StoreError:
+        # Arrow raises OSError for a bad page and for a dropped connection alike. Only bytes that
+        # arrive whole and still do not parse are damage.
+        data = self.read_bytes(path)
+        try:
+            for _ in read_groups(pa.BufferReader(data), schema=schema):
+                pass
+        except _PARSE_ERRORS as damage:
+            return DamagedFile(f"{self.describe(path)} is damaged: {_cause(damage)}.")
+        return StoreError(f"Cannot read {self.describe(path)}: {_cause(error)}.")
+
+    @contextmanager
+    def _errors(self, verb: str, path: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            kind = MissingFile if isinstance(error, FileNotFoundError) else StoreError
+            raise kind(f"Cannot {verb} {self.describe(path)}: {_cause(error)}.") from None
+
+
+def _cause(error: Exception) -> str:
+    number = getattr(error, "errno", None)
+    return os.strerror(number) if number else redact(" ".join(str(error).split())).rstrip(".")

@@ -1,0 +1,265 @@
+"""Which stored rows are current.
+
+That depends on the plan and on the rows, never on the files that hold them. So rows can be copied
+between files, and a copy interrupted anywhere, without changing what the run says.
+"""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evalray.core.errors import StoreError
+from evalray.store import cases, database
+from evalray.store.folder import DamagedFile, Folder, MissingFile
+from evalray.store.layout import IDENTITY, Place, TableFile, table_files, with_positions
+from evalray.store.manifest import Manifest
+from evalray.store.parquet import Offsets
+from evalray.store.schema import KEY, SCHEMAS
+
+_MEMORY_LIMIT = "1GB"
+_READERS = 4
+_INSERT_ROWS = 65_536
+
+_SPENDING = ("input_tokens", "output_tokens", "cost")
+_FACTS = ("cell_fingerprint", "case_fingerprint", "position", "status", "error_type", "launch")
+_COLUMNS = {
+    "outcomes": (*IDENTITY["outcomes"], *KEY, *_FACTS, *_SPENDING),
+    "scores": (*IDENTITY["scores"], "error_type", *_SPENDING),
+    "spans": IDENTITY["spans"],
+}
+
+_PLAN_TABLES = """
+CREATE TABLE cases (dataset TEXT, chunk INT, chunk_row INT, case_id TEXT, case_fingerprint TEXT,
+                    position BIGINT);
+CREATE TABLE cells (cell INT, task TEXT, model TEXT, variant TEXT, fingerprint TEXT, epochs INT,
+                    dataset TEXT, floor INT);
+CREATE TABLE evaluators (cell INT, slot INT, name TEXT, fingerprint TEXT, floor INT);
+CREATE VIEW planned_outcomes AS
+    SELECT o.*, c.cell, k.chunk, k.chunk_row, k.position AS planned_position,
+           o.cell_fingerprint = c.fingerprint AND o.case_fingerprint = k.case_fingerprint
+               AND o.launch >= c.floor AS matches
+    FROM outcomes o
+    JOIN cells c USING (task, model, variant)
+    JOIN cases k ON k.dataset = c.dataset AND k.case_id = o.case_id
+    WHERE o.epoch < c.epochs;
+"""
+
+# `place` and `file` come last in each order, so they only choose among copies of one row.
+_CURRENT = """
+CREATE OR REPLACE TABLE current_outcomes AS
+    SELECT file, file_row, outcome_id, cell, epoch, chunk, chunk_row, case_id, status, error_type, launch,
+           planned_position AS position, position IS DISTINCT FROM planned_position AS moved
+    FROM planned_outcomes WHERE matches
+    QUALIFY 1 = row_number() OVER (PARTITION BY cell, planned_position, epoch
+        ORDER BY status <> 'ok', launch DESC, outcome_id, place, file DESC);
+CREATE OR REPLACE TABLE current_scores AS
+    SELECT s.file, s.file_row, s.outcome_id, s.evaluator, s.evaluator_fingerprint, s.status, s.launch,
+           s.error_type, e.slot
+    FROM scores s
+    JOIN current_outcomes o USING (outcome_id)
+    JOIN evaluators e ON e.cell = o.cell AND e.name = s.evaluator AND e.fingerprint = s.evaluator_fingerprint
+    WHERE s.launch >= e.floor
+    QUALIFY 1 = row_number() OVER (PARTITION BY o.file, o.file_row, e.slot
+        ORDER BY s.status = 'error', s.launch DESC, s.status, s.place, s.file DESC);
+CREATE OR REPLACE TABLE current_spans AS
+    SELECT * FROM spans SEMI JOIN current_outcomes USING (outcome_id)
+    QUALIFY 1 = row_number() OVER (PARTITION BY outcome_id, trace_id, span_id ORDER BY place, file DESC);
+"""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some rows of one file, in ascending order."""
+
+    file: TableFile
+    rows: Offsets
+    positions: Offsets | None = None
+    """Where these outcomes stand in the dataset now, if that is not what the file says."""
+
+    def scan(self, folder: Folder, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        done = 0
+        for table in folder.scan(self.file.path, self.rows, columns):
+            moved = self.positions
+            yield table if moved is None else with_positions(table, moved[done : done + len(table)])
+            done += len(table)
+
+    def after(self, done: int) -> "Selection":
+        return Selection(
+            self.file, self.rows[done:], None if self.positions is None else self.positions[done:]
+        )
+
+
+class Index:
+    """The key columns of every stored row, with the file and offset of each, in DuckDB."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.files: dict[int, TableFile] = {}
+        self.row_counts: dict[TableFile, int] = {}
+        self._next_file = 0
+        self._datasets: set[str] = set()
+        self.db = database.connect(_MEMORY_LIMIT)
+        self.db.execute("SET preserve_insertion_order = false")
+        for table, schema in SCHEMAS.items():
+            empty = pa.Table.from_batches([], schema).select(_COLUMNS[table])
+            self.db.from_arrow(_located(empty, 0, Place.PART)).create(table)
+        self.db.execute(_PLAN_TABLES)
+
+    def close(self) -> None:
+        self.db.close()
+
+    def refresh(self) -> dict[str, str]:
+        """Catches up with the folder. Returns the damaged files, each with its message."""
+        damaged: dict[str, str] = {}
+        # A listing that overlaps a merge can miss the sources and the result alike, so there are two.
+        self._catch_up(damaged)
+        while not self._catch_up(damaged):
+            pass
+        return damaged
+
+    def resolve(self, manifest: Manifest) -> None:
+        """Fills `current_outcomes`, `current_scores` and `current_spans` for this plan."""
+        for dataset in {cell.dataset for cell in manifest.cells} - self._datasets:
+            self._insert("cases", self._case_keys(dataset))
+            self._datasets.add(dataset)
+        floors = {floor.key: floor.launch for floor in manifest.floors}
+        cells = [
+            (number, *cell.key, cell.fingerprint, cell.epochs, cell.dataset, floors.get((*cell.key, None), 0))
+            for number, cell in enumerate(manifest.cells)
+        ]
+        evaluators = [
+            (number, slot, each.name, each.fingerprint, floors.get((*cell.key, each.name), 0))
+            for number, cell in enumerate(manifest.cells)
+            for slot, each in enumerate(cell.evaluators)
+        ]
+        for table, records in (("cells", cells), ("evaluators", evaluators)):
+            self.db.execute(f"DELETE FROM {table}")
+            columns = {f"column{n}": column for n, column in enumerate(zip(*records, strict=True))}
+            self._insert(table, [pa.table(columns)])
+        self.db.execute(_CURRENT)
+
+    def current(self, table: str) -> list[Selection]:
+        if table != "outcomes":
+            return self._selections(f"SELECT file, file_row FROM current_{table}")
+        groups = self.grouped("SELECT file, file_row, position, moved FROM current_outcomes", keys=1)
+        return [
+            Selection(self.files[file], rows, positions if moved.any() else None)
+            for (file,), (rows, positions, moved) in groups
+        ]
+
+    def replaced(self, table: str) -> list[Selection]:
+        """One copy of each row that is not current, from superseded/ if one lies there."""
+        identity = ", ".join(IDENTITY[table])
+        return self._selections(f"""
+            SELECT file, file_row FROM {table} ANTI JOIN current_{table} USING ({identity})
+            QUALIFY 1 = row_number() OVER (PARTITION BY {identity}
+                ORDER BY place <> {Place.SUPERSEDED.value}, file DESC)""")
+
+    def identities(self, selection: Selection) -> list[tuple[Any, ...]]:
+        """What the selected rows are, even if their file has gone."""
+        table = selection.file.table
+        number = next(number for number, file in self.files.items() if file == selection.file)
+        query = f"SELECT {', '.join(IDENTITY[table])} FROM {table} WHERE file = {number} ORDER BY file_row"
+        found = self.db.cursor().execute(query).fetchall()
+        return [found[row] for row in selection.rows]
+
+    def spent(self) -> tuple[int, float]:
+        paid = " UNION ALL ".join(
+            f"SELECT DISTINCT {', '.join(IDENTITY[table])}, {', '.join(_SPENDING)} FROM {table} "
+            "WHERE input_tokens > 0 OR output_tokens > 0 OR cost > 0"
+            for table in ("outcomes", "scores")
+        ).replace("UNION ALL", "UNION ALL BY NAME")
+        totals = self.db.execute(f"SELECT sum(input_tokens), sum(output_tokens), sum(cost) FROM ({paid})")
+        inputs, outputs, cost = (total or 0 for total in totals.fetchall()[0])
+        return inputs + outputs, float(cost)
+
+    def grouped(self, query: str, keys: int) -> Iterator[tuple[tuple[int, ...], list[Any]]]:
+        """The integer columns of `query`, sorted, and cut wherever one of the first `keys` changes."""
+        columns = [
+            np.asarray(each) for each in self.db.execute(f"{query} ORDER BY ALL").fetchnumpy().values()
+        ]
+        if not len(columns[0]):
+            return
+        cuts = np.flatnonzero(np.any([column[1:] != column[:-1] for column in columns[:keys]], axis=0)) + 1
+        for start, end in zip([0, *cuts], [*cuts, len(columns[0])], strict=True):
+            key = tuple(int(column[start]) for column in columns[:keys])
+            yield key, [column[start:end] for column in columns[keys:]]
+
+    def _selections(self, query: str) -> list[Selection]:
+        return [Selection(self.files[file], rows) for (file,), (rows,) in self.grouped(query, keys=1)]
+
+    def _catch_up(self, damaged: dict[str, str]) -> bool:
+        """False if a listed file went away before it was read: its rows are in one not yet seen."""
+        listed = table_files(self.folder)
+        self._forget(self.row_counts.keys() - set(listed))
+        fresh = [file for file in listed if file not in self.row_counts and file.path not in damaged]
+        vanished: list[TableFile] = []
+        for table in SCHEMAS:
+            self._insert(table, self._load([f for f in fresh if f.table == table], damaged, vanished))
+        return not vanished
+
+    def _load(
+        self, files: list[TableFile], damaged: dict[str, str], vanished: list[TableFile]
+    ) -> Iterator[pa.Table]:
+        with ThreadPoolExecutor(_READERS) as pool:
+            for start in range(0, len(files), _READERS):
+                reads = {file: pool.submit(self._keys_of, file) for file in files[start : start + _READERS]}
+                for file, read in reads.items():
+                    try:
+                        keys = read.result()
+                    except MissingFile:
+                        vanished.append(file)
+                    except DamagedFile as error:
+                        damaged[file.path] = str(error)
+                    else:
+                        self._next_file += 1
+                        self.files[self._next_file] = file
+                        self.row_counts[file] = len(keys)
+                        yield _located(keys, self._next_file, file.place)
+
+    def _keys_of(self, file: TableFile) -> pa.Table:
+        # Every column is read, because a page is checked against its checksum only then.
+        groups = self.folder.scan(file.path, schema=SCHEMAS[file.table])
+        return pa.concat_tables(group.select(_COLUMNS[file.table]) for group in groups)
+
+    def _case_keys(self, dataset: str) -> Iterator[pa.Table]:
+        for chunk, path in enumerate(cases.chunks(self.folder, dataset)):
+            try:
+                keys = self.folder.read_table(path, ["case_id", "case_fingerprint", "position"])
+            except (DamagedFile, MissingFile) as error:
+                raise StoreError(f"{error} {cases.RESTORE}") from None
+            count = len(keys)
+            place = {"dataset": pa.repeat(dataset, count), "chunk": np.full(count, chunk)}
+            yield pa.table(
+                {**place, "chunk_row": np.arange(count), **{n: keys[n] for n in keys.column_names}}
+            )
+
+    def _forget(self, gone: set[TableFile]) -> None:
+        numbers = [number for number, file in self.files.items() if file in gone]
+        for table in {file.table for file in gone}:
+            self.db.execute(f"DELETE FROM {table} WHERE file IN (SELECT unnest(?))", [numbers])
+        for number in numbers:
+            del self.row_counts[self.files.pop(number)]
+
+    def _insert(self, table: str, pieces: Iterable[pa.Table]) -> None:
+        held: list[pa.Table] = []
+        rows = 0
+        for piece in pieces:
+            held.append(piece)
+            rows += len(piece)
+            if rows >= _INSERT_ROWS:
+                self.db.from_arrow(pa.concat_tables(held)).insert_into(table)
+                held, rows = [], 0
+        if rows:
+            self.db.from_arrow(pa.concat_tables(held)).insert_into(table)
+
+
+def _located(keys: pa.Table, file: int, place: Place) -> pa.Table:
+    count = len(keys)
+    keys = keys.append_column("file", pa.array(np.full(count, file, np.int32)))
+    keys = keys.append_column("place", pa.array(np.full(count, place, np.int8)))
+    return keys.append_column("file_row", pa.array(np.arange(count, dtype=np.int32)))

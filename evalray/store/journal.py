@@ -1,0 +1,152 @@
+"""How workers commit rows as they finish them. Every actor imports this, so it stays light."""
+
+import json
+import threading
+import uuid
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal
+from urllib.parse import quote
+
+import pyarrow as pa
+
+from evalray.core.errors import StoreError
+from evalray.core.secrets import known_secrets
+from evalray.store.folder import DamagedFile, Folder, MissingFile
+from evalray.store.layout import IDENTITY, identities, part_files, parts_directory
+from evalray.store.schema import KEY, SCHEMAS
+
+if TYPE_CHECKING:
+    from pyarrow.compute import Expression
+
+MERGE_FILES = 32
+# A merge holds up the next commit, so it is kept short. Larger files wait for compaction.
+MERGE_BYTES = 64 << 20
+
+_MATCHED = {
+    *KEY,
+    "cell_fingerprint",
+    "case_fingerprint",
+    *(name for each in IDENTITY.values() for name in each),
+}
+_BULKY = {
+    *("input", "expected", "output", "metadata", "case_fields", "output_metadata", "trajectory"),
+    *("interactions", "environment_state", "reasoning", "reason", "details", "error", "traceback"),
+}
+
+
+class Journal:
+    """One worker's parts. They are merged in tiers as they pile up, so a long run keeps few files."""
+
+    def __init__(self, folder: Folder, launch: int, writer: str) -> None:
+        self._folder = folder
+        self._directory = _directory(launch, writer)
+        self._tiers: dict[tuple[str, int], dict[str, int]] = defaultdict(dict)
+        self._lock = threading.Lock()
+
+    def commit(
+        self, outcomes: pa.Table | None = None, scores: pa.Table | None = None, spans: pa.Table | None = None
+    ) -> None:
+        """Blocks until the rows are stored. After a StoreError the same rows may be given again."""
+        # Spans first: an outcome that is stored never runs again, so its spans must be there by then.
+        given = {"spans": spans, "outcomes": outcomes, "scores": scores}
+        with self._lock:
+            for table, rows in given.items():
+                if rows is not None and len(rows):
+                    path = self._new_path(table)
+                    self._folder.write_table(path, _storable(table, rows))
+                    self._tiers[table, 0][path] = rows.nbytes
+            # The rows are safe by now, and a merge that fails leaves its files to compaction.
+            with suppress(StoreError):
+                for table in given:
+                    self._merge(table, 0)
+
+    def _merge(self, table: str, tier: int) -> None:
+        sizes = self._tiers[table, tier]
+        total = sum(sizes.values())
+        if len(sizes) < MERGE_FILES and total < MERGE_BYTES:
+            return
+        del self._tiers[table, tier]
+        if len(sizes) == 1:
+            return
+        merged = self._new_path(table)
+        with self._folder.table_writer(merged, SCHEMAS[table]) as writer:
+            for path in sizes:
+                for rows in self._folder.scan(path, schema=SCHEMAS[table]):
+                    writer.write(rows)
+        for path in sizes:
+            self._folder.delete(path)
+        if total < MERGE_BYTES / 2:
+            self._tiers[table, tier + 1][merged] = total
+            self._merge(table, tier + 1)
+
+    def _new_path(self, table: str) -> str:
+        return f"{self._directory}/{table}-{uuid.uuid4().hex[:16]}.parquet"
+
+
+def commit_part(folder: Folder, launch: int, name: str, scores: pa.Table) -> None:
+    """Commits the scores of a stateless task. A rerun under the same name replaces them."""
+    path = f"{_directory(launch, 'stateless')}/scores-{quote(name, safe='')}.parquet"
+    folder.write_table(path, _storable("scores", scores))
+
+
+def recover(
+    folder: Folder,
+    launch: int,
+    writers: Sequence[str],
+    table: Literal["outcomes", "scores"],
+    where: "Expression",
+) -> pa.Table:
+    """What these writers committed in this launch, each row once. `where` names no free-form column."""
+    pieces = [pa.Table.from_batches([], SCHEMAS[table])]
+    tried: set[str] = set()
+    look_again = True
+    while look_again:
+        look_again = False
+        files = [file for writer in writers for file in part_files(folder, _directory(launch, writer))]
+        for path in [file.path for file in files if file.table == table and file.path not in tried]:
+            tried.add(path)
+            try:
+                pieces.append(_matching(folder, path, table, where))
+            except MissingFile:  # A writer that was taken for dead has merged it.
+                look_again = True
+            except DamagedFile:  # Its work is redone. The run's writer names it and sets it aside.
+                pass
+    found = pa.concat_tables(pieces)
+    once = {identity: row for row, identity in enumerate(identities(table, found))}
+    return found if len(once) == len(found) else found.take(sorted(once.values()))
+
+
+def _matching(folder: Folder, path: str, table: str, where: "Expression") -> pa.Table:
+    light = folder.read_table(path, [name for name in SCHEMAS[table].names if name not in _BULKY])
+    numbered = light.append_column("offset", pa.arange(0, len(light)))
+    return folder.read_rows(path, numbered.filter(where)["offset"].to_numpy())
+
+
+def _directory(launch: int, writer: str) -> str:
+    return parts_directory(launch, quote(writer, safe=""))
+
+
+def _storable(table: str, rows: pa.Table) -> pa.Table:
+    schema = SCHEMAS[table]
+    if not rows.schema.equals(schema):
+        rows = rows.select(schema.names).cast(schema)
+    secrets = {}
+    for secret, stand_in in known_secrets().items():
+        secrets[secret] = secrets[json.dumps(secret)[1:-1]] = stand_in
+    for number, field in enumerate(schema):
+        # Rows are matched to the plan by some columns, which must therefore stay as they are.
+        if secrets and field.type == pa.string() and field.name not in _MATCHED:
+            rows = rows.set_column(number, field, _redacted(rows.column(number), secrets))
+    return rows
+
+
+def _redacted(column: pa.ChunkedArray, secrets: dict[str, str]) -> pa.ChunkedArray:
+    # One search of the raw bytes clears nearly every column.
+    text = b"".join(chunk.buffers()[2] or b"" for chunk in column.chunks)
+    for secret, stand_in in secrets.items():
+        if secret.encode(errors="surrogatepass") in text:
+            values = [value and value.replace(secret, stand_in) for value in column.to_pylist()]
+            column = pa.chunked_array([values], pa.string())
+    return column

@@ -1,0 +1,198 @@
+"""One writer at a time, on file systems that have no locks.
+
+A writer owns a folder under lease/. It holds the writer's name, renewed at every heartbeat, and
+every file that is on its way into or out of the run. A successor deletes that folder before it
+starts, so the renames of a writer that wakes too late have nowhere to come from or go to.
+"""
+
+import json
+import os
+import random
+import re
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+
+import psutil
+
+from evalray.core.errors import StoreError, UsageError
+from evalray.store.folder import Folder, MissingFile
+
+LEASES = "lease"
+BEAT_SECONDS = 2.0
+EXPIRY_SECONDS = 30.0
+
+_HOLDER = "holder.json"
+_TOKEN = re.compile(r"[0-9a-f]{32}")
+_ATTEMPTS = 8
+
+
+@dataclass(frozen=True)
+class Holder:
+    host: str
+    pid: int
+    pid_space: str
+    """Two containers can share a host name and not their process ids."""
+    renewed: float
+
+    @classmethod
+    def this_process(cls) -> "Holder":
+        space = os.readlink("/proc/self/ns/pid") if os.path.exists("/proc/self/ns/pid") else ""
+        return cls(socket.gethostname(), os.getpid(), space, time.time())
+
+    @property
+    def is_here(self) -> bool:
+        own = Holder.this_process()
+        return (self.host, self.pid_space) == (own.host, own.pid_space)
+
+    @property
+    def is_known_dead(self) -> bool:
+        try:
+            return self.is_here and psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+
+def holds_only_leases(folder: Folder) -> bool:
+    return not folder.is_file(LEASES) and all(map(_TOKEN.fullmatch, folder.names(LEASES)))
+
+
+class Lease:
+    def __init__(self, folder: Folder, note: Callable[[str], None]) -> None:
+        self.folder = folder
+        self.lost = False
+        self._note = note
+        self._token = uuid.uuid4().hex
+        self._home = f"{LEASES}/{self._token}"
+        self._released = threading.Event()
+        self._renewing = threading.Lock()
+
+    def acquire(self, on_beat: Callable[[], None]) -> None:
+        """Raises UsageError if a live writer holds the folder."""
+        try:
+            for attempt in range(_ATTEMPTS):
+                for token in self._others():
+                    self._outlast(token)
+                if self._claim():
+                    break
+                time.sleep(random.SystemRandom().uniform(0, 0.02 * 2**attempt))
+            else:
+                raise UsageError(f"Another process keeps claiming {self.folder.uri}. Use another folder.")
+        except BaseException:
+            self.release()
+            raise
+        threading.Thread(target=self._beat, args=(on_beat,), name="evalray-lease", daemon=True).start()
+
+    def release(self) -> None:
+        self._released.set()
+        with self._renewing, suppress(StoreError):
+            self._revoke(self._token)
+            self.folder.delete_if_empty(LEASES)
+
+    def check(self) -> None:
+        """Raises StoreError once another writer has taken over."""
+        if self.lost or not self.folder.is_file(f"{self._home}/{_HOLDER}"):
+            self.lost = True
+            raise StoreError(
+                f"This process no longer holds {self.folder.uri}: another writer took over while it was "
+                "silent. Nothing is lost. Let the other writer finish."
+            )
+
+    @contextmanager
+    def publishing(self, path: str) -> Iterator[str]:
+        """Gives a path to write, without creating its parents. That file then becomes `path`."""
+        staged = f"{self._home}/{uuid.uuid4().hex}"
+        try:
+            yield staged
+            self.check()
+            self.folder.move(staged, path, parents=not path.startswith(self._home))
+        except StoreError as error:
+            self.check()
+            raise type(error)(str(error).replace(staged, path)) from None
+
+    def write(self, path: str, data: bytes) -> None:
+        with self.publishing(path) as staged:
+            self.folder.write_bytes(staged, data, parents=False)
+
+    def remove(self, path: str) -> None:
+        """Deletes a file or a folder of the run."""
+        self.check()
+        if self.folder.is_object_store:
+            self.folder.delete(path)
+            return
+        doomed = f"{self._home}/{uuid.uuid4().hex}"
+        try:
+            self.folder.move(path, doomed, parents=False)
+        except MissingFile:
+            self.check()
+        else:
+            self.folder.delete(doomed)
+
+    def _others(self) -> list[str]:
+        return [name for name in self.folder.names(LEASES) if name != self._token and _TOKEN.fullmatch(name)]
+
+    def _claim(self) -> bool:
+        """Write, then list: of two writers that start together, at least one sees the other."""
+        with suppress(MissingFile):
+            self.folder.write_bytes(f"{self._home}/{_HOLDER}", _signature())
+            if not self._others() and self._holder(self._token):
+                return True
+        self._revoke(self._token)
+        return False
+
+    def _holder(self, token: str) -> Holder | None:
+        try:
+            return Holder(**json.loads(self.folder.read_bytes(f"{LEASES}/{token}/{_HOLDER}")))
+        except (MissingFile, ValueError, TypeError):
+            return None
+
+    def _outlast(self, token: str) -> None:
+        holder = self._holder(token)
+        if holder is not None and not holder.is_known_dead and self._is_beating(token, holder):
+            raise UsageError(
+                f"{self.folder.uri} is being written by process {holder.pid} on {holder.host}. "
+                "Wait for it to end, stop it, or use another folder."
+            )
+        self._revoke(token)
+
+    def _is_beating(self, token: str, holder: Holder) -> bool:
+        silence = max(time.time() - holder.renewed, 0)
+        if holder.is_here and silence < BEAT_SECONDS:
+            return True
+        # Clocks differ between hosts, so even a lease that looks old is watched for a few beats.
+        patience = max(EXPIRY_SECONDS - silence, 3 * BEAT_SECONDS)
+        self._note(
+            f"{self.folder.uri} was last held by process {holder.pid} on {holder.host}. "
+            f"Waiting up to {patience:.0f} s to be sure that it has stopped."
+        )
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline and not holder.is_known_dead:
+            time.sleep(BEAT_SECONDS / 4)
+            latest = self._holder(token)
+            if latest != holder:
+                return latest is not None
+        return False
+
+    def _revoke(self, token: str) -> None:
+        self.folder.delete(f"{LEASES}/{token}/{_HOLDER}")
+        try:
+            self.folder.delete(f"{LEASES}/{token}")
+        except StoreError:
+            # Its owner put a file there meanwhile. Having no name now, it will not do so twice.
+            self.folder.delete(f"{LEASES}/{token}")
+
+    def _beat(self, on_beat: Callable[[], None]) -> None:
+        while not self._released.wait(BEAT_SECONDS) and not self.lost:
+            # A full disk or a dropped connection misses one beat, and may have passed by the next.
+            with self._renewing, suppress(StoreError):
+                if not self._released.is_set():
+                    self.write(f"{self._home}/{_HOLDER}", _signature())
+                    on_beat()
+
+
+def _signature() -> bytes:
+    return json.dumps(asdict(Holder.this_process())).encode()

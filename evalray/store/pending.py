@@ -1,0 +1,172 @@
+"""The work that a plan still needs, given what the folder holds."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from evalray.store.cases import chunks
+from evalray.store.folder import Folder
+from evalray.store.index import Index
+from evalray.store.manifest import Manifest
+from evalray.store.parquet import Offsets
+from evalray.store.schema import KILLED
+
+
+@dataclass(frozen=True, eq=False)
+class TaskWork:
+    """Cases to run: these rows of one snapshot file."""
+
+    cell: int
+    epoch: int
+    path: str
+    rows: Sequence[int]
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreWork:
+    """Outcomes to score: these rows of one file each lack a score from every evaluator in `needs`."""
+
+    cell: int
+    path: str
+    rows: Sequence[int]
+    needs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CellStanding:
+    """The first four add up to the cell's cases times its epochs. Scores are those of reused outcomes."""
+
+    reused: int = 0
+    new: int = 0
+    changed: int = 0
+    retried: int = 0
+    scores_reused: int = 0
+    scores_missing: int = 0
+
+
+@dataclass(frozen=True)
+class Pending:
+    tasks: list[TaskWork]
+    scores: list[ScoreWork]
+    cells: list[CellStanding]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `RunWriter.pending`."""
+
+    tasks: bool
+    retry_errors: bool
+    evaluators: Collection[str] | None
+    sample: int | None
+    seed: int
+
+
+_KEPT = f"""
+CREATE OR REPLACE TABLE kept AS
+    SELECT * FROM current_outcomes
+    WHERE NOT ($retry AND status <> 'ok' AND launch < $launch AND error_type IS DISTINCT FROM '{KILLED}')
+"""
+_WANTED = f"""
+CREATE OR REPLACE TABLE wanted AS
+    SELECT o.cell, o.file, e.slot, o.file_row,
+           s.status IS NULL OR ($retry AND s.status = 'error' AND s.launch < $launch
+                                AND s.error_type IS DISTINCT FROM '{KILLED}') AS missing
+    FROM kept o
+    JOIN evaluators e USING (cell)
+    LEFT JOIN current_scores s ON s.outcome_id = o.outcome_id AND s.slot = e.slot
+    WHERE list_contains($names::TEXT[], e.name)
+"""
+# The cell is no part of the draw, so that cells are sampled on the same cases and can be compared.
+_SAMPLE = """
+CREATE OR REPLACE TABLE wanted AS
+    SELECT * FROM wanted SEMI JOIN (
+        SELECT file, file_row FROM kept WHERE cell IN (SELECT cell FROM wanted)
+        ORDER BY md5(concat_ws(':', $seed, epoch, case_id)), cell LIMIT $sample
+    ) USING (file, file_row)
+"""
+_SEEN = "(SELECT DISTINCT cell, planned_position, epoch FROM planned_outcomes)"
+
+
+def all_pending(folder: Folder, manifest: Manifest, request: Request) -> Pending:
+    """For a folder that holds no rows."""
+    standings = [CellStanding(new=cell.cases * cell.epochs) for cell in manifest.cells]
+    return Pending(_task_work(folder, manifest, {}) if request.tasks else [], [], standings)
+
+
+def find_pending(index: Index, manifest: Manifest, request: Request) -> Pending:
+    """`index` has been resolved for `manifest`."""
+    names = request.evaluators
+    if names is None:
+        names = {evaluator.name for cell in manifest.cells for evaluator in cell.evaluators}
+    index.db.execute(_KEPT, {"retry": request.tasks and request.retry_errors, "launch": manifest.launch})
+    index.db.execute(
+        _WANTED, {"retry": request.retry_errors, "launch": manifest.launch, "names": list(names)}
+    )
+    standings = _standings(index, manifest)
+    if request.sample is not None:
+        index.db.execute(_SAMPLE, {"seed": str(request.seed), "sample": request.sample})
+    tasks = []
+    if request.tasks:
+        groups = index.grouped("SELECT cell, epoch, chunk, chunk_row FROM kept", keys=3)
+        tasks = _task_work(index.folder, manifest, {key: rows for key, (rows,) in groups})
+    pending = Pending(tasks, _score_work(index, manifest), standings)
+    index.db.execute("DROP TABLE kept; DROP TABLE wanted")
+    return pending
+
+
+def _standings(index: Index, manifest: Manifest) -> list[CellStanding]:
+    def count(rows: str) -> Counter[int]:
+        return Counter(dict(index.db.execute(f"SELECT cell, count(*) FROM {rows} GROUP BY cell").fetchall()))
+
+    seen, current, kept = count(_SEEN), count("current_outcomes"), count("kept")
+    scored, unscored = count("wanted WHERE NOT missing"), count("wanted WHERE missing")
+    return [
+        CellStanding(
+            reused=kept[number],
+            new=cell.cases * cell.epochs - seen[number],
+            changed=seen[number] - current[number],
+            retried=current[number] - kept[number],
+            scores_reused=scored[number],
+            scores_missing=unscored[number],
+        )
+        for number, cell in enumerate(manifest.cells)
+    ]
+
+
+def _task_work(folder: Folder, manifest: Manifest, done: Mapping[tuple[int, ...], Offsets]) -> list[TaskWork]:
+    snapshots = {dataset: chunks(folder, dataset) for dataset in {cell.dataset for cell in manifest.cells}}
+    work = []
+    for number, cell in enumerate(manifest.cells):
+        for epoch in range(cell.epochs):
+            for chunk, (path, size) in enumerate(snapshots[cell.dataset].items()):
+                finished = done.get((number, epoch, chunk))
+                rows = range(size) if finished is None else np.delete(np.arange(size), finished)
+                if len(rows):
+                    work.append(TaskWork(number, epoch, path, cast(Sequence[int], rows)))
+    return work
+
+
+def _score_work(index: Index, manifest: Manifest) -> list[ScoreWork]:
+    work = []
+    query = "SELECT cell, file, slot, file_row FROM wanted WHERE missing"
+    for (cell, file), (slots, rows) in index.grouped(query, keys=2):
+        by_needs: dict[tuple[str, ...], Offsets] = {(): np.unique(rows)}
+        for slot in np.unique(slots):
+            by_needs = _split(by_needs, manifest.cells[cell].evaluators[slot].name, rows[slots == slot])
+        path = index.files[file].path
+        work += [ScoreWork(cell, path, cast(Sequence[int], rows), needs) for needs, rows in by_needs.items()]
+    return work
+
+
+def _split(
+    by_needs: dict[tuple[str, ...], Offsets], evaluator: str, lacking: Offsets
+) -> dict[tuple[str, ...], Offsets]:
+    halves = {}
+    for needs, rows in by_needs.items():
+        lacks = np.isin(rows, lacking)
+        halves[(*needs, evaluator)], halves[needs] = rows[lacks], rows[~lacks]
+    return {needs: rows for needs, rows in halves.items() if len(rows)}

@@ -1,0 +1,224 @@
+"""The one writer of a run folder, from its lease to its last run.json."""
+
+import threading
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from evalray.core.errors import StoreError, UsageError
+from evalray.store.cases import add_snapshot, drop_snapshots
+from evalray.store.compaction import compact
+from evalray.store.folder import Folder, MissingFile
+from evalray.store.index import Index
+from evalray.store.layout import DAMAGED, PARTS, SUMMARY, SUPERSEDED, table_files
+from evalray.store.lease import LEASES, Lease, holds_only_leases
+from evalray.store.manifest import MANIFEST, CellRecord, Floor, Manifest, now, package_versions, read_manifest
+from evalray.store.pending import Pending, Request, all_pending, find_pending
+from evalray.store.schema import SCHEMAS
+from evalray.store.tables import Tables
+
+if TYPE_CHECKING:
+    from evalray.datasets.snapshot import Snapshot
+
+
+class RunWriter:
+    """A context manager. Leaving it between `begin` and `finish` marks the run unfinished."""
+
+    def __init__(self, folder: Folder, note: Callable[[str], None]) -> None:
+        self.folder = folder
+        self.previous: Manifest | None = None
+        self.launch = 1
+        self._note = note
+        self._lease = Lease(folder, note)
+        self._manifest = Manifest(status="unfinished")
+        self._saving = threading.RLock()
+        self._tokens = 0
+        self._cost = 0.0
+        self._index: Index | None = None
+
+    def __enter__(self) -> Self:
+        # Before the lease, so that a folder which is refused is left as it was.
+        self._find_previous()
+        self._lease.acquire(self._save_spending)
+        try:
+            self.previous = self._find_previous()
+        except BaseException:
+            self._lease.release()
+            raise
+        self._manifest = self.previous or self._manifest
+        self.launch = self._manifest.launch + 1
+        self.record_spending(self._manifest.spent_tokens, self._manifest.spent_cost)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if self._manifest.status == "running":
+                self.abandon(str(error or "") or "The run was interrupted.")
+            with suppress(StoreError):
+                self._save_spending()
+        finally:
+            self._lease.release()
+            self._close_index()
+
+    @property
+    def lost(self) -> bool:
+        """Whether another writer has taken the folder over. From then on this one can change nothing."""
+        return self._lease.lost
+
+    def add_cases(self, snapshot: "Snapshot") -> None:
+        """Copies a snapshot into the run, unless a whole copy is there."""
+        if not self.folder.is_file(MANIFEST):
+            # Marks the folder as a run, so that the next launch accepts it if this one dies here.
+            self._save()
+        add_snapshot(self._lease, snapshot)
+
+    def begin(
+        self, cells: list[CellRecord], *, rerun_tasks: bool = False, rerun_evaluators: Collection[str] = ()
+    ) -> None:
+        """Makes `cells` the plan. A rerun holds until it is done, across any interruptions."""
+        floors = {floor.key: floor for floor in self._manifest.floors}
+        for cell in cells:
+            again = [each.name for each in cell.evaluators if each.name in rerun_evaluators]
+            for name in [*again, None] if rerun_tasks else again:
+                floor = Floor(
+                    task=cell.task, model=cell.model, variant=cell.variant, evaluator=name, launch=self.launch
+                )
+                floors[floor.key] = floor
+        self._save(
+            status="running",
+            stop_reason=None,
+            launch=self.launch,
+            cells=list(cells),
+            floors=list(floors.values()),
+            versions=package_versions(),
+            started_at=now(),
+            ended_at=None,
+        )
+
+    def pending(
+        self,
+        *,
+        tasks: bool = True,
+        retry_errors: bool = True,
+        evaluators: Collection[str] | None = None,
+        sample: int | None = None,
+        seed: int = 0,
+    ) -> Pending:
+        """What the plan still needs. Its paths hold until `finish`, or until a journal merges them.
+
+        `evaluators` limits score work to those names, and `sample` to that many outcomes.
+        """
+        request = Request(tasks, retry_errors, evaluators, sample, seed)
+        if not table_files(self.folder):
+            return all_pending(self.folder, self._manifest, request)
+        index, _ = self._refresh()
+        index.resolve(self._manifest)
+        return find_pending(index, self._manifest, request)
+
+    def spent(self) -> tuple[int, float]:
+        """The tokens and the cost of every launch so far, superseded work included."""
+        if table_files(self.folder):
+            self.record_spending(*self._refresh()[0].spent())
+        return self._tokens, self._cost
+
+    def record_spending(self, tokens: int, cost: float) -> None:
+        """Takes totals over all launches. It does no I/O: the next heartbeat saves them."""
+        self._tokens = max(self._tokens, tokens)
+        self._cost = max(self._cost, cost)
+
+    def finish(self, *, prune: bool = False) -> None:
+        """Publishes the tables and the summary. `prune` deletes superseded rows for good."""
+        from evalray.store.summary import summary_table  # It loads SciPy, which no other step needs.
+
+        while not self._compact(prune):
+            pass
+        self._close_index()
+        self._sweep()
+        finished = self._manifest.model_copy(update={"status": "finished"})
+        summary = summary_table(Tables(self.folder, finished))
+        with (
+            self._lease.publishing(SUMMARY) as staged,
+            self.folder.table_writer(staged, summary.schema, parents=False) as writer,
+        ):
+            writer.write(summary)
+        self._save(status="finished", stop_reason=None, ended_at=now())
+
+    def abandon(self, reason: str) -> None:
+        """Marks the run unfinished, if it can. A run.json left as `running` resumes just as well."""
+        if self._manifest.launch == self.launch:
+            with suppress(StoreError):
+                self._save(status="unfinished", stop_reason=reason, ended_at=now())
+
+    def _find_previous(self) -> Manifest | None:
+        if self.folder.is_file(""):
+            raise UsageError(f"{self.folder.uri} is a file, and a run needs a folder. Choose another.")
+        names = [name for name in self.folder.names() if not name.startswith(".") and name != "lost+found"]
+        if MANIFEST in names:
+            found = read_manifest(self.folder)
+            return found if found.launch else None
+        if foreign := [name for name in names if name != LEASES or not holds_only_leases(self.folder)]:
+            raise UsageError(
+                f"{self.folder.uri} is not empty and is not a run: it holds {foreign[0]} and no {MANIFEST}. "
+                "Choose a new or empty folder."
+            )
+        return None
+
+    def _save(self, **changes: Any) -> None:
+        with self._saving:
+            spending = {"spent_tokens": self._tokens, "spent_cost": self._cost}
+            manifest = self._manifest.model_copy(update={**changes, **spending})
+            self._lease.write(MANIFEST, manifest.to_bytes())
+            self._manifest = manifest
+
+    def _save_spending(self) -> None:
+        saved = self._manifest
+        if saved.launch == self.launch and (self._tokens, self._cost) != (
+            saved.spent_tokens,
+            saved.spent_cost,
+        ):
+            self._save()
+
+    def _refresh(self) -> tuple[Index, list[str]]:
+        """The index of the folder as it is now, and the damaged files that were set aside."""
+        self._index = self._index or Index(self.folder)
+        damaged = self._index.refresh()
+        for path, message in damaged.items():
+            self._lease.check()
+            self.folder.move(path, f"{DAMAGED}/{path}")
+            self._note(f"{message} It was moved to {DAMAGED}/, and its work is due again.")
+        return self._index, list(damaged)
+
+    def _compact(self, prune: bool) -> bool:
+        """False if a file went away meanwhile, as when an actor of a lost launch is still merging."""
+        index, damaged = self._refresh()
+        if damaged:
+            place = self.folder.describe(damaged[0])
+            raise StoreError(f"{place} was damaged. Run the same command again to redo its work.")
+        index.resolve(self._manifest)
+        # Before any row is pruned, since its price could not be added up afterwards.
+        self.record_spending(*index.spent())
+        self._save_spending()
+        try:
+            for table in SCHEMAS:
+                compact(self._lease, index, table, self.launch, prune)
+        except MissingFile:
+            if index.row_counts.keys() <= set(table_files(self.folder)):
+                raise
+            return False
+        return True
+
+    def _sweep(self) -> None:
+        for launch in self.folder.names(PARTS):
+            if launch.isdecimal() and int(launch) <= self.launch:
+                self._lease.remove(f"{PARTS}/{launch}")
+        drop_snapshots(self._lease, keep={cell.dataset for cell in self._manifest.cells})
+        for directory in (PARTS, "spans", *(f"{SUPERSEDED}/{table}" for table in SCHEMAS), SUPERSEDED):
+            self.folder.delete_if_empty(directory)
+
+    def _close_index(self) -> None:
+        if self._index is not None:
+            self._index.close()
+            self._index = None
