@@ -50,7 +50,8 @@ def evaluate(
     from evalray.engine.driver import execute
 
     with display() as observer:
-        return Run.open(execute(plan, observer))
+        path = execute(plan, observer)
+    return Run.open(plan.policy.out or path)
 
 
 def load_dataset(

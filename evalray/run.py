@@ -11,12 +11,12 @@ import pyarrow as pa
 from evalray.core.errors import UsageError
 from evalray.core.options import RunOptions, make_policy
 from evalray.core.plan import check_evaluator_names
-from evalray.core.secrets import redact
 from evalray.core.values import decode, from_json
 from evalray.reports.progress import display
 from evalray.reports.report import build_report
 from evalray.reports.table import print_table
 from evalray.store.folder import Folder
+from evalray.store.manifest import read_manifest
 from evalray.store.summary import summary_table
 from evalray.store.tables import Tables
 
@@ -84,18 +84,19 @@ class Scoring:
 class Run:
     """A run folder. Every call reads it afresh, so a run that is still going can be followed."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._folder = Folder(path)
+        # A folder's `uri` leaves out any credentials, which the engine needs.
+        self._location = self._folder.uri if "://" not in os.fspath(path) else os.fspath(path)
+        read_manifest(self._folder)
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
         """Opens a local folder or a URI. Raises an EvalrayError if it holds no readable run."""
-        folder = Folder(os.fspath(path))
-        _ = Tables(folder).manifest
-        return cls(folder)
+        return cls(path)
 
     def __repr__(self) -> str:
-        return f"Run.open({redact(self.path)!r})"
+        return f"Run.open({self.path!r})"
 
     @property
     def path(self) -> str:
@@ -109,7 +110,7 @@ class Run:
     @property
     def status(self) -> str:
         """`finished`, `unfinished` (stopped with work left) or `running` (still going, or killed)."""
-        return Tables(self._folder).manifest.status
+        return read_manifest(self._folder).status
 
     @property
     def finished(self) -> bool:
@@ -134,7 +135,7 @@ class Run:
 
     def display(self) -> None:
         """Prints the table of `evalray report`."""
-        print_table(build_report(self.path, Tables(self._folder)), sys.stdout)
+        print_table(build_report(Tables(self._folder)), sys.stdout)
 
     def score(
         self, evaluators: Any, *, sample: int | None = None, seed: int = 0, **options: Unpack[RunOptions]
@@ -161,7 +162,7 @@ class Run:
         if limits := {name: given[name] for name in ("timeout", "retries") if name in given}:
             chosen = tuple(evaluator.with_options(**limits) for evaluator in chosen)
         with display() as observer:
-            done = rescore(self.path, chosen, policy, observer, sample=sample, seed=seed)
+            done = rescore(self._location, chosen, policy, observer, sample=sample, seed=seed)
         return Scoring(
             run=self,
             scored=done.scored,

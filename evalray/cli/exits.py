@@ -18,7 +18,7 @@ INTERRUPTED = 130
 ARGUMENTS = "evalray.arguments"
 """Where the click context keeps the command line as it was typed."""
 
-_KEY_ARGUMENT = re.compile(r"""(\bapi_key\s*=\s*)(["']).*?\2""")
+_KEY_ARGUMENT = re.compile(r"""(\bapi_key\s*=\s*)("[^"]*"|'[^']*'|[^,)]*)""")
 
 
 def say(message: str) -> None:

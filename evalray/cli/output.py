@@ -14,8 +14,7 @@ from evalray.store.tables import Tables
 
 
 def read_report(path: str) -> Report:
-    folder = Folder(path)
-    return build_report(folder.uri, Tables(folder))
+    return build_report(Tables(Folder(path)))
 
 
 def write_report(report: Report, format_: str, file: IO[str], **additions: Any) -> None:
@@ -27,12 +26,12 @@ def write_report(report: Report, format_: str, file: IO[str], **additions: Any) 
 
 
 @contextmanager
-def working(format_: str) -> Iterator[None]:
+def working(format_: str, path: str | None) -> Iterator[None]:
     """Sends what users' code prints to standard error. A run that stops early still shows what it has."""
     try:
         with redirect_stdout(sys.stderr):
             yield
     except RunUnfinished as error:
         if error.path:
-            write_report(read_report(error.path), format_, sys.stdout)
+            write_report(read_report(path or error.path), format_, sys.stdout)
         raise

@@ -68,7 +68,7 @@ def run(
     fields = {name: value for name in _SOURCE_FLAGS if (value := flags.pop(name)) is not None}
     source = Source(datasets[0] if len(datasets) == 1 else list(datasets), **fields)
     options: Any = flags
-    with working(format_):
+    with working(format_, flags["out"]):
         plan = direct_plan(task, source, evaluators, models, options)
         if dry_run:
             cells = preview(plan)
@@ -78,7 +78,7 @@ def run(
     if dry_run:
         _show_plan(cells, format_)
         return
-    report = read_report(path)
+    report = read_report(plan.policy.out or path)
     write_report(report, format_, sys.stdout)
     fail_on_errors(report.summary, plan.policy.fail_on_error)
 

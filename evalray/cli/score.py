@@ -31,7 +31,7 @@ def score(
     from evalray.reports.text import counted, spending
     from evalray.run import Run
 
-    with working(format_):
+    with working(format_, path):
         stored = Run.open(path)
         chosen = [get_evaluator(spec) for spec in evaluators]
         scoring = stored.score(chosen, sample=sample, seed=seed, **options)

@@ -51,12 +51,11 @@ class Report:
     damaged: list[str]
 
 
-def build_report(path: str, tables: Tables) -> Report:
+def build_report(tables: Tables) -> Report:
     summary = summarize(tables)
     errors = []
     if any(entry.error_share for entry in summary):
         with tables.connect() as db:
             errors = [CommonError(*row) for row in db.execute(_ERRORS).fetchall()]
     manifest = tables.manifest
-    damaged = [str(each) for each in tables.damaged]
-    return Report(path, manifest.status, manifest.stop_reason or None, summary, errors, damaged)
+    return Report(tables.folder.uri, manifest.status, manifest.stop_reason, summary, errors, tables.damaged)
