@@ -27,3 +27,11 @@ class RunUnfinished(EvalrayError):
     def __init__(self, message: str, path: str = "") -> None:
         super().__init__(message)
         self.path = path
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped the run. What it finished is stored at `path`."""
+
+    def __init__(self, path: str = "") -> None:
+        super().__init__(path)
+        self.path = path
