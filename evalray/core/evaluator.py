@@ -1,11 +1,12 @@
 """The evaluator protocol, and the evidence that an evaluator is given."""
 
 import copy
+import functools
 import inspect
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, Self, TypedDict, Unpack
+from typing import Any, Generic, Literal, Self, TypedDict, Unpack, get_args
 
 from evalray.core.case import CaseContent, EnvironmentState, InputT, OutputT
 from evalray.core.errors import UsageError
@@ -52,6 +53,24 @@ class EvaluatorOptions(TypedDict, total=False):
     retries: int
 
 
+def _checked_option(option: str, value: Any) -> Any:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    is_whole = is_number and isinstance(value, int)
+    if option in ("name", "version") and is_number:
+        return str(value)
+    valid, wanted = {
+        "name": (value is None or (isinstance(value, str) and bool(value.strip())), "some text"),
+        "direction": (value in get_args(Direction), "maximize or minimize"),
+        "version": (value is None or isinstance(value, str), "some text"),
+        "concurrency": (value is None or (is_whole and value >= 1), "a whole number, 1 or more"),
+        "timeout": (value is None or (is_number and value > 0), "a number of seconds above 0"),
+        "retries": (is_whole and value >= 0, "a whole number, 0 or more"),
+    }[option]
+    if not valid:
+        raise UsageError(f"{option} is {value!r}. Give {wanted}.")
+    return value
+
+
 class Evaluator(Generic[InputT, OutputT]):
     """Scores one outcome. Subclass it, usually as a frozen dataclass, and write `evaluate`.
 
@@ -87,7 +106,7 @@ class Evaluator(Generic[InputT, OutputT]):
             if option not in EvaluatorOptions.__annotations__:
                 known = ", ".join(EvaluatorOptions.__annotations__)
                 raise UsageError(f'An evaluator has no option "{option}". Choose from: {known}.')
-            object.__setattr__(changed, option, value)
+            object.__setattr__(changed, option, _checked_option(option, value))
         return changed
 
     def entry_point(self) -> Callable[[EvaluationData[Any, Any]], Any]:
@@ -109,7 +128,8 @@ class FunctionEvaluator(NamedEvaluator):
     function: Callable[..., Any]
 
     def get_name(self) -> str:
-        return self.name or str(getattr(self.function, "__name__", type(self.function).__name__))
+        function = _without_partial(self.function)
+        return self.name or str(getattr(function, "__name__", type(function).__name__))
 
     def entry_point(self) -> Callable[[EvaluationData[Any, Any]], Any]:
         function = self.function
@@ -127,7 +147,12 @@ class FunctionEvaluator(NamedEvaluator):
         return self.entry_point()(data)
 
 
+def _without_partial(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _without_partial(function.func) if isinstance(function, functools.partial) else function
+
+
 def is_async(function: Callable[..., Any]) -> bool:
+    function = _without_partial(function)
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 

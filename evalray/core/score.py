@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 from pydantic import BaseModel
@@ -63,15 +64,31 @@ def combine(outputs: list[EvaluationOutput]) -> Score:
     )
 
 
+def _with_plain_fields(score: Score) -> Score:
+    """One field of the wrong type would otherwise fail the whole batch that it is written with."""
+    for name, kind in (("value", float), ("passed", bool), ("label", str), ("reason", str)):
+        value = getattr(score, name)
+        if value is None or type(value) is kind:
+            continue
+        if type(value).__module__ == "numpy":
+            value = value.tolist()
+        if kind is float and isinstance(value, numbers.Real | Decimal):
+            value = float(value)
+        if not isinstance(value, kind):
+            raise TypeError(f"the Score's {name} is a {type(value).__qualname__}. Give a {kind.__name__}.")
+        score = replace(score, **{name: value})
+    return score
+
+
 def as_score(verdict: Any) -> Score:
     """Checks what an evaluator returned. Raises TypeError or ValueError for what is no verdict."""
     if type(verdict).__module__ == "numpy":
         verdict = verdict.tolist()
     if isinstance(verdict, Score):
-        score = verdict
+        score = _with_plain_fields(verdict)
     elif isinstance(verdict, bool):
         score = Score(passed=verdict)
-    elif isinstance(verdict, numbers.Real):
+    elif isinstance(verdict, numbers.Real | Decimal):
         score = Score(value=float(verdict))
     elif isinstance(verdict, str):
         score = Score(label=verdict)

@@ -1,0 +1,101 @@
+"""Turns whatever a user gives as an evaluator into one."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from evalray.core.errors import UsageError
+from evalray.core.evaluator import Evaluator, EvaluatorOptions, FunctionEvaluator, required_arguments
+from evalray.core.names import nearest, parse_call, resolve
+
+EVALUATORS = {
+    "choice": "evalray.evaluators.choice:Choice",
+    "contains": "evalray.evaluators.text:Contains",
+    "exact": "evalray.evaluators.text:Exact",
+    "f1": "evalray.evaluators.text:F1",
+    "json_equal": "evalray.evaluators.structured:JsonEqual",
+    "json_schema": "evalray.evaluators.structured:JsonSchema",
+    "numeric": "evalray.evaluators.numeric:Numeric",
+    "regex": "evalray.evaluators.text:Regex",
+}
+
+
+def get_evaluator(spec: str | Evaluator[Any, Any] | Callable[..., Any]) -> Evaluator[Any, Any]:
+    """An evaluator from a name with arguments, an `Evaluator` or its class, or any callable."""
+    found: Any = spec
+    arguments: dict[str, Any] = {}
+    if isinstance(spec, str):
+        name, arguments = parse_call(spec)
+        found = resolve(name, EVALUATORS, "evaluator")
+    else:
+        name = getattr(spec, "__name__", type(spec).__name__)
+    try:
+        return _build(found, arguments)
+    except UsageError as error:
+        raise UsageError(f'Evaluator "{name}": {error}') from error.__cause__
+
+
+def _build(found: Any, arguments: dict[str, Any]) -> Evaluator[Any, Any]:
+    parameters = _parameters(found)
+    # A parameter of the user's own keeps its meaning, even if it is called `timeout`.
+    options = {key: arguments[key] for key in arguments if key in EvaluatorOptions.__annotations__}
+    options = {key: value for key, value in options.items() if key not in parameters or key == "name"}
+    given = {key: value for key, value in arguments.items() if key in parameters or key not in options}
+    _check_names(given, parameters)
+    if not isinstance(found, Evaluator):
+        bound = functools.partial(found, **given) if given else found
+        found = _call(bound) if isinstance(found, type) or _is_factory(bound) else bound
+    evaluator = found if isinstance(found, Evaluator) else _wrap(found)
+    if type(evaluator).evaluate is Evaluator.evaluate and evaluator.entry_point() == evaluator.evaluate:
+        raise UsageError("it has no evaluate method. Write evaluate(self, data).")
+    return evaluator.with_options(**options) if options else evaluator
+
+
+def _parameters(found: Any) -> dict[str, inspect.Parameter]:
+    if isinstance(found, Evaluator):
+        return {}
+    if not callable(found):
+        raise UsageError(f"a {type(found).__name__} cannot score. Give an Evaluator, a function or a name.")
+    try:
+        return dict(inspect.signature(found).parameters)
+    except ValueError:
+        raise UsageError("its parameters cannot be read. Wrap it in a function.") from None
+
+
+def _check_names(given: dict[str, Any], parameters: dict[str, inspect.Parameter]) -> None:
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return
+    known = list(dict.fromkeys([*parameters, *EvaluatorOptions.__annotations__]))
+    for key in given:
+        if key not in parameters:
+            raise UsageError(f'it has no option "{key}".{nearest(key, known)} It takes: {", ".join(known)}.')
+
+
+def _is_factory(function: Callable[..., Any]) -> bool:
+    """Whether it has no place for the data, so that it can only be meant to make an evaluator."""
+    kinds = {each.kind for each in inspect.signature(function).parameters.values()}
+    return kinds <= {inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.VAR_KEYWORD}
+
+
+def _call(maker: Callable[[], Any]) -> Any:
+    try:
+        return maker()
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"making it raised {type(error).__name__}: {error}") from error
+
+
+def _wrap(function: Any) -> FunctionEvaluator:
+    if not callable(function):
+        raise UsageError(
+            f"it gives a {type(function).__name__}, which cannot score. "
+            "Subclass Evaluator, or write a function of the data or of (output, expected)."
+        )
+    evaluator = FunctionEvaluator(function)
+    try:
+        inspect.signature(function).bind(*[None] * (1 if required_arguments(function) < 2 else 2))
+    except TypeError as error:
+        raise UsageError(f"it is called with (data) or with (output, expected), but: {error}.") from None
+    return evaluator

@@ -1,0 +1,46 @@
+"""What the built-in evaluators do when a target or an answer is not there."""
+
+from typing import Any
+
+from evalray.core.errors import UsageError
+from evalray.core.evaluator import EvaluationData
+from evalray.core.score import UNPARSED, Score
+
+Data = EvaluationData[Any, Any]
+
+
+def target_of(data: Data) -> Any:
+    """Raises when there is none: a fault of the dataset must not pass for a wrong answer."""
+    if is_blank(data.expected_output):
+        raise ValueError(
+            "The case has no target. Name the field that holds it with --target, or set expected_output."
+        )
+    return data.expected_output
+
+
+def alternatives(target: Any) -> list[Any]:
+    """A list stands for any of its items."""
+    if not isinstance(target, list | tuple):
+        return [target]
+    found = [item for item in target if not is_blank(item)]
+    if not found:
+        raise ValueError(f"The target is {shown(target)}, which holds no answer to compare with.")
+    return found
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def unparsed(what: str) -> Score:
+    return Score(passed=False, label=UNPARSED, reason=f"The output holds no {what}.")
+
+
+def shown(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 80 else text[:79] + "…"
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise UsageError(f"{name} is {shown(value)}. Give true or false.")
