@@ -66,7 +66,8 @@ def read_dataframe(frame: Any) -> Iterator[Record]:
 
 
 def read_ray_dataset(dataset: Any, limit: int | None) -> Iterator[Record]:
-    dataset = type(dataset).copy(dataset, _deep_copy=True) if limit is None else dataset.limit(limit)
+    # Only a deep copy has a context of its own.
+    dataset = type(dataset).copy(dataset if limit is None else dataset.limit(limit), _deep_copy=True)
     # Positions, and the ids of equal rows, must not depend on which block is ready first.
     dataset.context.execution_options.preserve_order = True
     return read_arrow(dataset.iter_batches(batch_size=None, batch_format="pyarrow"), "The Ray Dataset")
