@@ -6,8 +6,17 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from evalray.core.source import Source
+from evalray.datasets.fields import lay_out
 from evalray.datasets.files import DataFile
-from evalray.datasets.records import MAX_ROW_CHARACTERS, TOO_LARGE, Origin, Record, check_columns, folded
+from evalray.datasets.records import (
+    MAX_ROW_CHARACTERS,
+    TOO_LARGE,
+    Origin,
+    Record,
+    RowError,
+    check_columns,
+    folded,
+)
 from evalray.datasets.text import read_lines
 
 _HEADER_WITHIN_LINES = 30
@@ -34,13 +43,16 @@ def read_csv(file: DataFile, source: Source) -> Iterator[Record]:
         raise origin.error(1, "this is not plain text. If it is UTF-16, say so with --encoding utf-16-le.")
     header = _find_header(top, "\t" if file.format == "tsv" else ",", folded(source.input or "input"))
     rows = _filled_rows(chain(top[header.lines_above :], lines), header, origin)
-    number, cells = next(rows, (1, []))
-    names = [cell.strip() for cell in cells]
-    while names and not names[-1]:
-        names.pop()
-    unnamed = [f"column {index}" for index, name in enumerate(names, 1) if not name]
-    names = [name or f"column {index}" for index, name in enumerate(names, 1)]
+    number, titles = next(rows, (1, []))
+    if not titles:
+        return
+    names = _column_names(titles)
+    unnamed = [name for name, title in zip(names, titles, strict=False) if not title.strip()]
     check_columns(names, origin.place(number))
+    try:
+        lay_out(source, tuple(names))
+    except RowError as error:
+        raise origin.error(number, str(error)) from None
     for number, cells in rows:
         if len(cells) != len(names) and (len(cells) < len(names) or "".join(cells[len(names) :]).strip()):
             problem = f"the header has {len(names)} columns, but this row has {len(cells)}."
@@ -51,6 +63,13 @@ def read_csv(file: DataFile, source: Source) -> Iterator[Record]:
             if not row[name]:
                 del row[name]
         yield origin, number, row
+
+
+def _column_names(titles: list[str]) -> list[str]:
+    names = [title.strip() for title in titles]
+    while not names[-1]:
+        names.pop()
+    return [name or f"column {index}" for index, name in enumerate(names, 1)]
 
 
 def _filled_rows(lines: Iterator[str], header: _Header, origin: Origin) -> Iterator[tuple[int, list[str]]]:

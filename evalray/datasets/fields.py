@@ -57,16 +57,17 @@ class Layout:
 def lay_out(source: Source, columns: tuple[Any, ...]) -> Layout:
     names = set(map(folded, columns))
     # Elsewhere, `name` and `session_id` are more likely to describe a person or a log than the case.
-    like_a_case = not names.isdisjoint(_EXPECTATIONS) or names.issubset(Case.model_fields)
+    like_a_case = not names.isdisjoint(_EXPECTATIONS) or {"input"} <= names <= Case.model_fields.keys()
+    id_names = ("id", "name") if like_a_case else ("id",)
     output = _required("output", source.output, columns) if source.output else None
     if source.whole_row:
-        return Layout(None, _chosen("id", source.id, ("id",), columns, columns), output)
+        return Layout(None, _chosen("id", source.id, id_names, columns, columns), output)
 
     input_ = _required("input", source.input or "input", columns)
     free = _without(columns, input_, output)
     target = _chosen("target", source.target, ("target", "expected_output"), columns, free)
     free = _without(free, target)
-    id_ = _chosen("id", source.id, ("id", "name") if like_a_case else ("id",), columns, free)
+    id_ = _chosen("id", source.id, id_names, columns, free)
     free = _without(free, id_)
 
     found = {name: _find(name, free) for name in (*(_OTHER_CASE_FIELDS if like_a_case else ()), "metadata")}

@@ -34,7 +34,7 @@ def to_ray_dataset(source: Source) -> ray.data.Dataset:
     dataset: ray.data.Dataset = ray.data.read_datasource(
         _Cases(snapshot),
         num_cpus=0,
-        compute=ray.data.TaskPoolStrategy(size=_READERS),
+        compute=ray.data.TaskPoolStrategy(size=min(_READERS, len(snapshot.chunks))),
         override_num_blocks=len(snapshot.chunks),
     )
     dataset.context.execution_options.preserve_order = True
@@ -43,7 +43,7 @@ def to_ray_dataset(source: Source) -> ray.data.Dataset:
 
 class _Cases(ray.data.Datasource):
     def __init__(self, snapshot: Snapshot) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._snapshot = snapshot
 
     @property

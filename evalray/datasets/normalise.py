@@ -80,7 +80,7 @@ class Normaliser:
             value = plain(value)
             if not isinstance(value, str | int | float):
                 raise RowError(
-                    f'the id in "{shown(field.column)}" is a {type(value).__qualname__}, not text or a number. '
+                    f'the id in "{shown(field.column)}" is neither text nor a number. '
                     "Choose another field with --id."
                 )
             value = str(value)

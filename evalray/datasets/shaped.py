@@ -32,11 +32,12 @@ def from_case(case: Case[Any, Any]) -> Shaped:
 
 def from_stored(stored: dict[str, Any]) -> Shaped:
     """The stored fingerprint is ignored, because the user's own steps may have changed the row."""
-    row = {name: value for name, value in stored.items() if name not in _STORED_COLUMNS}
-    row["id"] = stored["case_id"]
-    row["input"] = decode(stored["input"], stored["input_type"])
-    row["target"] = decode(stored["expected"], stored["expected_type"])
-    row["metadata"] = from_json(stored["metadata"])
-    return Shaped(
-        row, from_json(stored["case_fields"]) or {}, decode(stored["output"], stored["output_type"])
-    )
+    row = {
+        "id": stored["case_id"],
+        "input": decode(stored["input"], stored["input_type"]),
+        "target": decode(stored["expected"], stored["expected_type"]),
+        "metadata": from_json(stored["metadata"]),
+        **{name: value for name, value in stored.items() if name not in _STORED_COLUMNS},
+    }
+    output = decode(stored["output"], stored["output_type"])
+    return Shaped(row, from_json(stored["case_fields"]) or {}, output)
