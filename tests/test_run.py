@@ -1,7 +1,7 @@
 import duckdb
 import pytest
 
-from evalray import EvalrayError, Run, UsageError, evaluate
+from evalray import EvalrayError, Run, UsageError, evaluate, load_dataset
 
 CASES = [{"id": f"c{n}", "input": n, "target": n * 2} for n in range(5)]
 
@@ -29,7 +29,7 @@ def test_a_run_can_be_opened_again_and_agrees_with_a_plain_query(tmp_path):
     assert made.run is made
     assert (run.path, run.status, run.finished) == (made.path, "finished", True)
     assert (run.outcomes().num_rows, run.scores().num_rows, run.spans().num_rows) == (10, 10, 0)
-    (plain,) = duckdb.sql("SELECT avg(value) FROM read_parquet('run/scores/*.parquet')").fetchone()
+    [(plain,)] = duckdb.sql("SELECT avg(value) FROM read_parquet('run/scores/*.parquet')").fetchall()
     assert means(run) == {"exact": 0.4} == {"exact": plain}
 
 
@@ -104,3 +104,10 @@ def test_opening_what_is_no_run_names_the_path_and_creates_nothing(tmp_path):
     with pytest.raises(EvalrayError, match="nowhere"):
         Run.open("nowhere")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_loaded_dataset_keeps_its_ids_and_values_through_a_run(ray_cluster):
+    dataset = load_dataset([{"key": "a", "q": "007"}, {"key": "b", "q": 7}], input="q", id="key")
+    assert dataset.count() == 2
+    run = evaluate(lambda case: case.input, dataset)
+    assert {result.case_id: result.output for result in run.results()} == {"a": "007", "b": 7}

@@ -35,10 +35,10 @@ def resume_command(arguments: list[str], path: str) -> str:
     return shlex.join(["evalray", *(redact(_KEY_ARGUMENT.sub(r'\1"[redacted]"', each)) for each in kept)])
 
 
-def how_to_go_on(ctx: click.Context, path: str) -> str:
+def how_to_go_on(ctx: click.Context, path: str, when: str = "") -> str:
     if not path:
         return ""
-    return f"\nFinished work is kept. To go on:\n  {resume_command(ctx.meta[ARGUMENTS], path)}"
+    return f"\nFinished work is kept. To go on{when}:\n  {resume_command(ctx.meta[ARGUMENTS], path)}"
 
 
 def fail_on_errors(entries: list["SummaryEntry"], allowed: float) -> None:

@@ -29,7 +29,7 @@ class _Commands(click.Group):
             say("Interrupted." + how_to_go_on(ctx, getattr(interrupt, "path", "")))
             ctx.exit(INTERRUPTED)
         except RunUnfinished as error:
-            say(f"Stopped: {error}" + how_to_go_on(ctx, error.path))
+            say(f"Stopped: {error}" + how_to_go_on(ctx, error.path, ", once that is dealt with"))
             ctx.exit(FAILED)
         except EvalrayError as error:
             say(f"Error: {error}")

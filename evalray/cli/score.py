@@ -28,7 +28,7 @@ def score(
     from evalray.cli.output import read_report, working, write_report
     from evalray.core.plan import Policy
     from evalray.evaluators.registry import get_evaluator
-    from evalray.reports.text import counted, spending
+    from evalray.reports.text import spending
     from evalray.run import Run
 
     with working(format_, path):
@@ -38,10 +38,12 @@ def score(
     report = read_report(path)
     figures = {name: value for name, value in vars(scoring).items() if name != "run"}
     write_report(report, format_, sys.stdout, scoring=figures)
-    say(f"Made {counted(scoring.scored, 'score')}, using {spending(scoring.tokens, scoring.cost)}.")
+    say(f"Scored {scoring.scored:,}, using {spending(scoring.tokens, scoring.cost)}.")
     if sample is not None and scoring.remaining:
         projection = spending(scoring.projected_tokens, scoring.projected_cost)
-        say(f"{scoring.remaining:,} remain: leave out --sample to make them. Projected in all: {projection}.")
+        say(
+            f"{scoring.remaining:,} remain: leave out --sample to score them. Projected in all: {projection}."
+        )
     allowed = options["fail_on_error"]
     names = {evaluator.get_name() for evaluator in chosen}
     fail_on_errors(
