@@ -1,0 +1,85 @@
+"""The workloads. Each runs the installed command beside a baseline, so that its ratio is of one sitting."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.peer import prompts
+from benchmarks.referee_process import Referee
+
+CHECKOUT = Path(__file__).parent.parent
+EVALRAY = Path(sys.executable).with_name("evalray")
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    value: float
+    at_most: float | None = None
+
+    @property
+    def missed(self) -> bool:
+        return self.at_most is not None and self.value > self.at_most
+
+
+def endpoint(folder: Path, size: int = 20_000) -> list[Figure]:
+    """Calls at a cap of 1,000 to an endpoint with heavy-tailed latency, against a bare aiohttp loop."""
+    cap = "1000"
+    with Referee(latency=1, sigma=1) as referee:
+        _call(sys.executable, "-m", "benchmarks.peer", referee.url, str(size), cap)
+        floor = referee.stats()
+        referee.reset()
+        flags = ["--task", "generate", "--model", "openai/x", "--concurrency", cap]
+        seconds = _run(folder, size, flags, OPENAI_BASE_URL=referee.url, OPENAI_API_KEY="unused")
+        ours = referee.stats()
+    return [
+        Figure("floor, first to last call (s)", floor["span_seconds"]),
+        Figure("evalray, first to last call (s)", ours["span_seconds"]),
+        Figure("evalray, whole command (s)", seconds),
+        Figure("peak calls in flight", ours["peak_in_flight"], at_most=int(cap)),
+        Figure("calls repeated", ours["repeated"], at_most=0),
+        Figure("evalray / floor", ours["span_seconds"] / floor["span_seconds"], at_most=1.10),
+    ]
+
+
+def noop(folder: Path, size: int = 200_000) -> list[Figure]:
+    """Cases whose task returns its input, against a run of one case, which is all start-up."""
+    flags = ["--task", "benchmarks.tasks:echo"]
+    one = _run(folder / "one", 1, flags)
+    whole = _run(folder / "all", size, flags)
+    return [
+        Figure("one case, whole command (s)", one),
+        Figure(f"{size:,} cases, whole command (s)", whole),
+        Figure("cases a second, start-up included", round(size / whole)),
+        Figure("all cases / one case", whole / one),
+    ]
+
+
+WORKLOADS: dict[str, Callable[..., list[Figure]]] = {"endpoint": endpoint, "noop": noop}
+
+
+def _run(folder: Path, size: int, flags: list[str], **variables: str) -> float:
+    """The seconds that `evalray run` takes. They count only if every case was scored, and right."""
+    folder.mkdir(exist_ok=True)
+    dataset, out = folder / "cases.jsonl", folder / "run"
+    with dataset.open("w", encoding="utf-8") as lines:
+        lines.writelines(json.dumps({"input": text, "target": text}) + "\n" for text in prompts(size))
+    started = time.perf_counter()
+    _call(EVALRAY, "run", *flags, "--dataset", dataset, "--evaluator", "exact", "--out", out, **variables)
+    seconds = time.perf_counter() - started
+    [entry] = json.loads(_call(EVALRAY, "report", out, "--format", "json"))["summary"]
+    if (entry["scored"], entry["mean"]) != (size, 1):
+        sys.exit(f"Expected {size} right answers, but the run reports {entry}.")
+    return seconds
+
+
+def _call(*command: str | Path, **variables: str) -> str:
+    done = subprocess.run(command, cwd=CHECKOUT, env=os.environ | variables, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{done.stderr}")
+    return done.stdout
