@@ -24,6 +24,8 @@ def clear_settings(monkeypatch):
 
 
 def pytest_configure(config):
+    # Ray Data warns about its own defaults.
+    config.addinivalue_line("filterwarnings", "ignore::DeprecationWarning:ray.data.context")
     # Tests change folder, so a relative path has to be settled first.
     if folder := os.environ.get("EVALRAY_TEST_DATA"):
         os.environ["EVALRAY_TEST_DATA"] = os.path.abspath(folder)

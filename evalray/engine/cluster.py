@@ -88,7 +88,7 @@ def _join(address: str) -> None:
         raise refusal("expected HOST:PORT, such as 10.0.0.5:6379, or auto.") from None
     except OSError as error:
         raise refusal(f"no Ray head answers there ({error}).") from None
-    if not services.find_node_ids():  # type: ignore[no-untyped-call, unused-ignore]
+    if not services.find_node_ids():  # type: ignore[no-untyped-call]
         raise refusal("this machine is not a node of a cluster. Run evalray on one, or as a Ray job.")
     try:
         init_quietly(head)
@@ -100,7 +100,7 @@ def _join(address: str) -> None:
 
 def _expect_grpc(address: str) -> None:
     """Ray retries a closed port, or the dashboard's, for many minutes."""
-    import grpc
+    import grpc  # type: ignore[import-untyped]
 
     parts = urlsplit(f"//{address}")
     socket.create_connection((parts.hostname, parts.port or 0), _ANSWER_SECONDS).close()

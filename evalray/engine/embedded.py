@@ -12,16 +12,18 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray import _raylet
 from ray._private import ray_constants, services, worker
 from ray._private.node import Node
 from ray.job_config import JobConfig
 
+from evalray.core.errors import UsageError
 from evalray.engine import janitor
 from evalray.engine.quiet_init import NATIVE_LOG_LEVEL, init_quietly, skip, variables
 
-# Ray's sockets lie about 80 bytes below the temporary folder, and a socket's path may have 103.
-_LONGEST_TEMP_PATH = 22
+_raylet: Any = import_module("ray._raylet")  # its type stubs are incomplete
+
+# The sockets lie 30 bytes below the temporary folder, and a socket's path may have 103.
+_LONGEST_TEMP_PATH = 73
 
 _SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # every listener takes loopback
@@ -66,6 +68,8 @@ def start() -> None:
                 start_monitor=skip,
                 start_log_monitor=skip,
                 start_reaper_process=skip,
+                # Ray's own place for them is so deep that an ordinary TMPDIR makes the path too long.
+                _prepare_socket_file=lambda _, __, default_prefix: str(group.folder / default_prefix),
             ),
         ):
             _raylet.AuthenticationTokenLoader.instance().reset_cache()
@@ -74,7 +78,7 @@ def start() -> None:
                 include_dashboard=False,
                 # Workers then import what the driver can. Each entry is put before the one listed earlier.
                 job_config=JobConfig(_py_driver_sys_path=[os.path.abspath(p) for p in reversed(sys.path)]),
-                _temp_dir=str(group.folder),
+                _temp_dir=str(group.folder / "ray"),  # Ray opens this one to every user
                 _system_config=dict(_SYSTEM_CONFIG),
             )
     except BaseException:
@@ -93,12 +97,7 @@ class _ProcessGroup:
 
     def __init__(self) -> None:
         kept = os.environ.get("RAY_TMPDIR")
-        parent = kept or tempfile.gettempdir()
-        if kept:
-            os.makedirs(kept, exist_ok=True)
-        elif len(os.fsencode(parent)) > _LONGEST_TEMP_PATH:
-            parent = "/tmp"
-        self.folder = Path(tempfile.mkdtemp(prefix="evalray-", dir=parent)).absolute()
+        self.folder = _private_folder(kept)
         self._owner = os.getpid()
         self._log_level = os.environ.get(NATIVE_LOG_LEVEL, "info")
         self._members: list[subprocess.Popen[bytes]] = []
@@ -136,6 +135,25 @@ class _ProcessGroup:
         for process in self._members:
             process.kill()
             process.wait()
+        _raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _private_folder(chosen: str | None) -> Path:
+    parent = os.path.abspath(chosen or tempfile.gettempdir())
+    if len(os.fsencode(parent)) > _LONGEST_TEMP_PATH:
+        if chosen:
+            raise UsageError(
+                f"RAY_TMPDIR, {parent}, is too long to hold sockets. "
+                f"Give a path of at most {_LONGEST_TEMP_PATH} bytes, or unset it."
+            )
+        parent = "/tmp"
+    try:
+        os.makedirs(parent, exist_ok=True)
+        return Path(tempfile.mkdtemp(prefix="evalray-", dir=parent))
+    except OSError as error:
+        raise UsageError(
+            f"{parent}: {error.strerror}. Set RAY_TMPDIR to a folder that Ray can use."
+        ) from None
 
 
 def _without_dashboard_agent(raylet: list[str]) -> list[str]:
