@@ -108,6 +108,8 @@ def _as_header(top: list[str], index: int, usual_delimiter: str) -> _Header:
     except csv.Error:
         delimiter = usual_delimiter
     cells, *below = islice(csv.reader(top[index:], delimiter=delimiter), 2)
-    spaced = len(cells) > 1 and all(cell[:1] == " " for row in (cells, *below) for cell in row[1:])
+    spaced = all(cell[:1] == " " for cell in cells[1:]) and any(
+        cell[:1] == " " for row in below for cell in row[1 : len(cells)]
+    )
     names = [cell.strip(' "') for cell in cells if cell.strip()]
     return _Header(index, delimiter, names, spaced)

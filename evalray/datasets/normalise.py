@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from hashlib import blake2b
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -19,23 +20,19 @@ from evalray.datasets.shaped import Shaped, from_case
 _ABSENT = (None, None)
 _TEXT_FIELDS = ("expected_assertion", "session_id")
 
-
-class Normalised(NamedTuple):
-    """The columns of `CASES` that one row settles by itself, and what the others are made from."""
-
-    given_id: str | None
-    identity: str
-    """A hash of the content without the recorded output."""
-    characters: int
-    case_fingerprint: str
-    input: str | None
-    input_type: str | None
-    expected: str | None
-    expected_type: str | None
-    metadata: str | None
-    case_fields: str | None
-    output: str | None
-    output_type: str | None
+VALUE_COLUMNS = (
+    "input",
+    "input_type",
+    "expected",
+    "expected_type",
+    "metadata",
+    "case_fields",
+    "output",
+    "output_type",
+)
+Normalised = tuple[int, str | None, str, str, tuple[str | None, ...]]
+"""A row's size in characters, its own id, a hash without its recorded output, its fingerprint, and its
+`VALUE_COLUMNS`. A bare tuple, because one is made for each of millions of rows."""
 
 
 class Normaliser:
@@ -58,24 +55,27 @@ class Normaliser:
         input_, input_type = encode_value(layout.input.read(row) if layout.input else row)
         expected, expected_type = encode_value(layout.target.read(row)) if layout.target else _ABSENT
         output, output_type = _ABSENT if recorded is None else encode_value(recorded)
-        metadata = _metadata(row, layout)
+        has_metadata = layout.metadata_columns or layout.metadata_object
+        metadata = _metadata(row, layout) if has_metadata else None
         fields = encode_value(others)[0] if others else None
 
-        # JSON holds no raw line feed, so these parts cannot run into each other.
-        rest = f"{input_type}\n{expected_type}\n{metadata}\n{fields}"
-        characters = len(input_ or "") + len(expected or "") + len(output or "") + len(rest)
+        # JSON holds no raw line feed and the input's length is given, so no part can run into the next.
+        content = f"{metadata}\n{fields}\n{input_type} {expected_type} {len(input_ or '')} {input_}{expected}"
+        characters = len(content) + len(output or "")
         if characters > MAX_ROW_CHARACTERS:
             raise RowError(TOO_LARGE)
-        identity = fingerprint = digest(input_ or "", expected or "", rest)
+        identity = fingerprint = blake2b(content.encode(), digest_size=16).hexdigest()
         if output is not None:
             fingerprint = digest(identity, output, output_type or "")
         if layout.output and (layout.output.steps or not layout.input):
             identity = _identity_without_output(row, layout, layout.output)
         given_id = self._id(layout.id.read(row), layout.id) if layout.id else None
         columns = (input_, input_type, expected, expected_type, metadata, fields, output, output_type)
-        return Normalised(given_id, identity, characters, fingerprint, *columns)
+        return characters, given_id, identity, fingerprint, columns
 
     def _id(self, value: Any, field: Field) -> str | None:
+        if type(value) is int:
+            return str(value)
         if type(value) is not str and value is not None:
             value = plain(value)
             if not isinstance(value, str | int | float):

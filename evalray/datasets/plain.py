@@ -5,6 +5,7 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import json
 import pathlib
 import uuid
 from collections.abc import Mapping
@@ -12,25 +13,37 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from evalray.core.values import ValueType, encode
+from evalray.core.values import ValueType, encode, storable
 from evalray.datasets.records import MAX_DEPTH, TOO_DEEP, RowError
+
+# The C encoder behind `json.dumps`, which builds it anew for each value at twice the cost of using it.
+# Without its check for cycles, a value that holds itself is reported as nested too deeply.
+_json_parts = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, json.JSONEncoder().default, json.encoder.encode_basestring, None, ":", ",", False, False, True
+)
 
 
 def encode_value(value: Any) -> tuple[str | None, ValueType | None]:
     """As `values.encode`, within the limit on nesting. Raises RowError."""
+    if type(value) is str and value.isascii():
+        return value, "text"
+    if value is None:
+        return None, None
+    if isinstance(value, str):
+        return encode(str.__str__(value))  # of an Enum, its value
     try:
         try:
-            text, kind = encode(value)
+            text = "".join(_json_parts(value, 0))
         except TypeError:
             return encode(plain(value))
         # Counting brackets is far cheaper than walking a value, and rules out nearly every one.
-        if kind == "json" and text and text.count("[") + text.count("{") > MAX_DEPTH:
+        if len(text) > MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH:
             plain(value)
     except RecursionError:
         raise RowError(TOO_DEEP) from None
     except (TypeError, ValueError) as error:
         raise RowError(f"{error}. Use text, numbers, lists, dicts, dataclasses or Pydantic models.") from None
-    return text, kind
+    return (text, "json") if text.isascii() or storable(text) == text else encode(value)
 
 
 def plain(value: Any, depth: int = 0) -> Any:

@@ -1,6 +1,7 @@
 """The one pass over a dataset that validates, counts and fingerprints it, and stores what a run reads."""
 
 import hashlib
+import json
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -8,13 +9,14 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from evalray.core.errors import DatasetError, StoreError
 from evalray.core.source import Source
 from evalray.datasets.ids import Ids, Place
-from evalray.datasets.normalise import Normalised, Normaliser
+from evalray.datasets.normalise import VALUE_COLUMNS, Normalised, Normaliser
 from evalray.datasets.readers import describe, read_records
 from evalray.datasets.records import RowError
 from evalray.datasets.schema import CASES
@@ -48,12 +50,16 @@ def take_snapshot(source: Source, folder: Path) -> Snapshot:
     with tempfile.TemporaryFile() as ledger:
         ids = Ids(ledger)
         for cases, places in _batches(source):
-            columns = dict(zip(Normalised._fields, zip(*cases, strict=True), strict=True))
-            case_ids = ids.assign(columns["given_id"], columns["identity"], places)
-            pairs = zip(columns["case_fingerprint"], case_ids, strict=True)
-            content.update("".join([f"{each}{len(id_)}:{id_}" for each, id_ in pairs]).encode())
-            positions = range(rows, rows + len(cases))
-            table = pa.table({**columns, "case_id": case_ids, "position": positions}, schema=CASES)
+            _, given_ids, identities, fingerprints, values = zip(*cases, strict=True)
+            case_ids = ids.assign(given_ids, identities, places)
+            content.update("".join(fingerprints).encode() + json.dumps(case_ids).encode())
+            columns = {
+                "case_id": case_ids,
+                "case_fingerprint": fingerprints,
+                "position": np.arange(rows, rows + len(cases)),
+                **dict(zip(VALUE_COLUMNS, zip(*values, strict=True), strict=True)),
+            }
+            table = pa.table(columns, schema=CASES)
             chunks.append(_write(table, folder / f"{len(chunks):06}.parquet"))
             rows += len(cases)
     if not rows:
@@ -75,7 +81,7 @@ def _batches(source: Source) -> Iterator[tuple[list[Normalised], list[Place]]]:
             raise origin.error(number, str(error)) from None
         cases.append(case)
         places.append((origin, number))
-        characters += case.characters
+        characters += case[0]
         if len(cases) == CHUNK_ROWS or characters >= CHUNK_CHARACTERS:
             yield cases, places
             cases, places, characters = [], [], 0

@@ -25,6 +25,7 @@ SAVED = {
     "padded title": "Input,,\n,,\n" + CLEAN,
     "header case and spaces": CLEAN.replace("id,input,target", "ID, Input ,TARGET "),
     "typed": 'id, input, target\n007, "a, b; c", 1.10\nx, "say ""é""\ntwice", \n',
+    "typed unevenly": 'id, input, target\n007,"a, b; c", 1.10\nx,"say ""é""\ntwice", \n',
     "empty columns": ',id,input,target,,\n,007,"a, b; c",1.10,,\n,x,"say ""é""\ntwice",,,\n',
 }
 

@@ -56,6 +56,11 @@ def test_ids_and_fingerprints_survive_inserted_rows_and_moved_columns(stored):
     assert after == {**before, "position": 1}
 
 
+def test_made_ids_are_the_same_in_every_release(stored):
+    # printf 'None\nNone\ntext text 3 2+24' | b2sum -l 128
+    assert stored([{"input": "2+2", "target": "4"}])[0]["case_id"] == "7b423b09ad68-1"
+
+
 def test_every_part_of_a_case_changes_its_fingerprint(stored):
     changes = [
         {},
