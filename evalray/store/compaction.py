@@ -42,9 +42,7 @@ def _settled(index: Index, selections: dict[TableFile, Selection], place: Place)
     whole = [
         file
         for file, selection in selections.items()
-        if file.place == place
-        and len(selection.rows) == index.row_counts[file]
-        and selection.positions is None
+        if file.place == place and len(selection.rows) == index.row_counts[file] and not selection.moved
     ]
     small = [f for f in whole if f.entry.size < FILE_BYTES / 4 and index.row_counts[f] < FILE_ROWS / 4]
     if len(whole) < len(selections) and len(small) >= MOST_SMALL_FILES:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from evalray.core.errors import StoreError
 from evalray.store import cases, database
 from evalray.store.folder import DamagedFile, Folder, MissingFile
-from evalray.store.layout import IDENTITY, Place, TableFile, table_files, with_positions
+from evalray.store.layout import IDENTITY, Place, TableFile, table_files
 from evalray.store.manifest import Manifest
 from evalray.store.parquet import Offsets
 from evalray.store.schema import KEY, SCHEMAS
@@ -78,19 +78,18 @@ class Selection:
     file: TableFile
     rows: Offsets
     positions: Offsets | None = None
-    """Where these outcomes stand in the dataset now, if that is not what the file says."""
+    """Of outcomes: where their cases stand in the dataset now."""
+    moved: bool = False
+    """Whether the file gives other positions."""
 
     def scan(self, folder: Folder, columns: list[str] | None = None) -> Iterator[pa.Table]:
         done = 0
         for table in folder.scan(self.file.path, self.rows, columns):
-            moved = self.positions
-            yield table if moved is None else with_positions(table, moved[done : done + len(table)])
+            if self.positions is not None and "position" in table.column_names:
+                positions = pa.array(self.positions[done : done + len(table)], pa.int64())
+                table = table.set_column(table.column_names.index("position"), "position", positions)
+            yield table
             done += len(table)
-
-    def after(self, done: int) -> "Selection":
-        return Selection(
-            self.file, self.rows[done:], None if self.positions is None else self.positions[done:]
-        )
 
 
 class Index:
@@ -147,7 +146,7 @@ class Index:
             return self._selections(f"SELECT file, file_row FROM current_{table}")
         groups = self.grouped("SELECT file, file_row, position, moved FROM current_outcomes", keys=1)
         return [
-            Selection(self.files[file], rows, positions if moved.any() else None)
+            Selection(self.files[file], rows, positions, bool(moved.any()))
             for (file,), (rows, positions, moved) in groups
         ]
 
@@ -168,11 +167,11 @@ class Index:
         return [found[row] for row in selection.rows]
 
     def spent(self) -> tuple[int, float]:
-        paid = " UNION ALL ".join(
+        paid = " UNION ALL BY NAME ".join(
             f"SELECT DISTINCT {', '.join(IDENTITY[table])}, {', '.join(_SPENDING)} FROM {table} "
             "WHERE input_tokens > 0 OR output_tokens > 0 OR cost > 0"
             for table in ("outcomes", "scores")
-        ).replace("UNION ALL", "UNION ALL BY NAME")
+        )
         totals = self.db.execute(f"SELECT sum(input_tokens), sum(output_tokens), sum(cost) FROM ({paid})")
         inputs, outputs, cost = (total or 0 for total in totals.fetchall()[0])
         return inputs + outputs, float(cost)

@@ -66,14 +66,6 @@ def identities(table: str, rows: pa.Table) -> list[tuple[object, ...]]:
     return list(zip(*(rows[name].to_pylist() for name in IDENTITY[table]), strict=True))
 
 
-def with_positions(outcomes: pa.Table, positions: object) -> pa.Table:
-    """An outcome takes its position from the latest plan, since rows may have moved in the dataset."""
-    index = outcomes.schema.get_field_index("position")
-    if index < 0:
-        return outcomes
-    return outcomes.set_column(index, "position", pa.array(positions, pa.int64()))
-
-
 def _name(entry: Entry) -> str:
     return entry.path.rpartition("/")[2]
 

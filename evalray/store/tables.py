@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _MOST_SEARCHES = 5
+_Lost = dict[tuple[Any, ...], int | None]
 
 
 class Tables:
@@ -74,7 +75,7 @@ class Tables:
             for file in self._published[name]:
                 yield from self._scan_published(file, columns)
             return
-        lost: dict[tuple[Any, ...], int | None] = {}
+        lost: _Lost = {}
         for selection in self._current[name]:
             done = 0
             try:
@@ -82,9 +83,9 @@ class Tables:
                     yield table
                     done += len(table)
             except MissingFile:
-                rest = selection.after(done)
-                positions = [None] * len(rest.rows) if rest.positions is None else rest.positions.tolist()
-                lost.update(zip(self._index.identities(rest), positions, strict=True))
+                keys, positions = self._index.identities(selection), selection.positions
+                for n in range(done, len(keys)):
+                    lost[keys[n]] = None if positions is None else positions[n]
         yield from self._search(name, columns, lost)
 
     def _scan_published(self, file: TableFile, columns: list[str], rows: Any = None) -> Iterator[pa.Table]:
@@ -93,10 +94,8 @@ class Tables:
         except DamagedFile as error:
             raise DamagedFile(f"{error} Run the command that made this run again to redo its work.") from None
 
-    def _search(
-        self, name: str, columns: list[str], lost: dict[tuple[Any, ...], int | None]
-    ) -> Iterator[pa.Table]:
-        """Finds rows that a live writer has merged into other files. `lost` gives any new positions."""
+    def _search(self, name: str, columns: list[str], lost: _Lost) -> Iterator[pa.Table]:
+        """Finds rows that a live writer has merged into other files. `lost` gives outcomes' positions."""
         known = set(self._index.row_counts) if self._index else set()
         for _ in range(_MOST_SEARCHES):
             if not lost:
@@ -110,20 +109,14 @@ class Tables:
         if lost:
             raise StoreError(f"{self.folder.uri} lost rows while it was being read. Open it again.")
 
-    def _claim(
-        self, file: TableFile, columns: list[str], lost: dict[tuple[Any, ...], int | None]
-    ) -> Iterator[pa.Table]:
+    def _claim(self, file: TableFile, columns: list[str], lost: _Lost) -> Iterator[pa.Table]:
         if not lost:
             return
         keys = self.folder.read_table(file.path, IDENTITY[file.table])
         found = {key: row for row, key in enumerate(identities(file.table, keys)) if key in lost}
         order = sorted(found, key=found.__getitem__)
         rows = np.array([found[key] for key in order], dtype=np.int64)
-        positions = None
-        if any(lost[key] is not None for key in order):
-            stored = self.folder.read_rows(file.path, rows, ["position"])["position"].to_pylist()
-            pairs = zip((lost[key] for key in order), stored, strict=True)
-            positions = np.array([old if new is None else new for new, old in pairs])
+        positions = np.array([lost[key] for key in order]) if file.table == "outcomes" else None
         unread = iter(order)
         for table in Selection(file, rows, positions).scan(self.folder, columns):
             yield table

@@ -185,6 +185,8 @@ class RunWriter:
         """The index of the folder as it is now, and the damaged files that were set aside."""
         self._index = self._index or Index(self.folder)
         damaged = self._index.refresh()
+        if damaged and self._manifest.status == "finished":
+            self._save(status="unfinished", stop_reason="A file was damaged.")
         for path, message in damaged.items():
             self._lease.check()
             self.folder.move(path, f"{DAMAGED}/{path}")
