@@ -2,18 +2,14 @@
 
 import ast
 import collections
-import contextlib
-import dataclasses
 import functools
-import inspect
+import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
-
-from pydantic import BaseModel
 
 from evalray.core import fingerprint_code as code
 from evalray.core import fingerprint_objects as objects
@@ -51,10 +47,11 @@ class _Walk:
         self._secrets = known_secrets()
         self._checkouts: dict[str, str] = {}
         # Each entry holds its object, so that no id is used twice.
-        self._done: dict[int, tuple[Any, str]] = {}
+        self._done: dict[tuple[int, int], tuple[Any, str]] = {}
         self._open: dict[int, int] = {}
         self._put_off: collections.deque[Any] = collections.deque()
         self._foreign = 0
+        """How many third-party objects lie between the project's code and the current value."""
         self._sorting_limit: int | None = None
         self._state_attributes = functools.cache(state.state_attributes)
         self._read_module = functools.cache(self._module_file)
@@ -71,14 +68,14 @@ class _Walk:
             return "'" + self._text(value)
         if kind in _SCALARS:
             return hex(value) if kind is int else repr(value)
-        key = id(value)
+        key, foreign = id(value), self._foreign
         if key in self._open:
             return f"cycle {len(self._open) - self._open[key]}"
         if self._sorting_limit is not None:
             if len(self._open) >= self._sorting_limit:
                 return "deeper"
-        elif key in self._done:
-            return self._done[key][1]
+        elif (key, foreign) in self._done:
+            return self._done[key, foreign][1]
         elif len(self._open) >= _MAX_DEPTH:
             self._put_off.append(value)
             return "later"
@@ -90,9 +87,10 @@ class _Walk:
         except Exception:  # Users' objects may raise from anywhere. What was seen until then still counts.
             parts.append(kind.__qualname__)
         del self._open[key]
+        self._foreign = foreign
         hashed = digest(*parts)
         if self._sorting_limit is None:
-            self._done[key] = (value, hashed)
+            self._done[key, foreign] = (value, hashed)
         return hashed
 
     def _text(self, text: str) -> str:
@@ -160,8 +158,7 @@ class _Walk:
         kind = type(value)
         own = project.is_project_class(kind)
         if objects.has_identity(kind):
-            identity = value.identity()
-            yield from self._named(identity) if isinstance(identity, dict) else [self._of(identity)]
+            yield self._text(json.dumps(value.identity(), sort_keys=True, default=self._of))
             return
         if (content := objects.content(value)) is not None:
             yield self._of(content)
@@ -171,26 +168,21 @@ class _Walk:
             return
         yield from self._items(value)
         found = objects.attributes(value)
-        if own:
+        if own or objects.package_of(kind) == "evalray":
+            self._foreign = 0
             bases = filter(project.is_project_class, kind.__mro__)
-            filled = {name for base in bases for name in self._state_attributes(base)}
-            yield from self._named({name: each for name, each in found.items() if name not in filled})
-            return
-        found = {name: each for name, each in found.items() if name[:1] != "_" or _is_users_callable(each)}
-        if objects.package_of(kind) == "evalray" or _is_record(value):
-            yield from self._named(found)
-        elif self._foreign < _FOREIGN_DEPTH:
-            self._foreign += 1
-            try:
-                yield from self._named(found)
-            finally:
-                self._foreign -= 1
+            hidden = {name for base in bases for name in self._state_attributes(base)}
+        else:
+            self._foreign += not objects.is_record(value)
+            hidden = {name for name in found if name.startswith("_") or self._foreign > _FOREIGN_DEPTH}
+            hidden -= {name for name in hidden if objects.is_users_callable(found[name])}
+        yield from self._named({name: each for name, each in found.items() if name not in hidden})
 
     def _class(self, kind: type) -> Iterator[str]:
         if not project.is_project_class(kind):
             yield objects.qualified_name(kind.__module__, kind.__qualname__)
-            # A factory such as `make_dataclass` leaves its own module's name on what it makes.
             return
+        self._foreign = 0
         self._reach(kind.__module__, getattr(sys.modules.get(kind.__module__), "__file__", None))
         yield kind.__name__
         yield from map(self._of, kind.__bases__)
@@ -202,8 +194,9 @@ class _Walk:
         if not project.is_project_function(function):
             yield objects.qualified_name(namespace.get("__name__"), compiled.co_qualname)
             if "<locals>" in compiled.co_qualname:
-                yield from self._named({**extras, **_closure(function)})
+                yield from self._named({**extras, **objects.closure(function)})
             return
+        self._foreign = 0
         self._reach(namespace.get("__name__"), namespace.get("__file__"))
         definition = code.definition_of(compiled)
         yield self._tokens(code.normalised(definition.node) if definition else code.bytecode(compiled))
@@ -214,15 +207,15 @@ class _Walk:
         reached = {name: namespace[name] for name in used.globals if name in namespace}
         # How the file was started is no part of what it does.
         reached.pop("__name__", None)
-        for is_global, variables in ((True, reached), (False, _closure(function))):
+        for is_global, variables in ((True, reached), (False, objects.closure(function))):
             for name, value in sorted(variables.items()):
                 home = state.home_of(definition, name, is_global) if definition else None
-                if definition and state.is_state(definition, name, home):
+                if definition and state.is_state(definition, name, value, home):
                     continue
                 yield from (name, self._unless_credential(name, value))
                 if isinstance(value, ModuleType):
                     yield from self._module_settings(value, used.attributes, imports)
-                elif home is not None and _is_opaque(value):
+                elif home is not None and objects.is_opaque(value):
                     yield from self._origin(home, name, namespace if is_global else {})
         yield from self._sources(imports)
         yield self._of(function.__annotations__)
@@ -279,30 +272,3 @@ class _Walk:
             self.modules.add(module)
         if file and file not in self._checkouts:
             self._checkouts[file] = project.checkout_of(file)
-
-
-def _closure(function: FunctionType) -> dict[str, Any]:
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # The variable has no value yet.
-            found[name] = cell.cell_contents
-    return found
-
-
-def _is_record(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) or isinstance(value, BaseModel)
-
-
-def _is_users_callable(value: Any) -> bool:
-    if isinstance(value, FunctionType):
-        return project.is_project_function(value) or inspect.unwrap(value) is not value
-    if isinstance(value, functools.partial | MethodType):
-        return _is_users_callable(value.func if isinstance(value, functools.partial) else value.__func__)
-    return callable(value) and project.is_project_class(value if isinstance(value, type) else type(value))
-
-
-def _is_opaque(value: Any) -> bool:
-    kind = type(value)
-    if objects.package_of(kind) in ("builtins", "evalray", "pathlib", "functools") or _is_record(value):
-        return False
-    return not (isinstance(value, type) or project.is_project_class(kind) or objects.is_handle(kind))

@@ -42,7 +42,7 @@ class SourceFile:
 def read_source(file: str) -> SourceFile | None:
     linecache.checkcache(file)
     text = "".join(linecache.getlines(file))
-    return _parse(text) if text else None
+    return _parse(text) if text or file.endswith(".py") else None
 
 
 @functools.lru_cache(maxsize=256)

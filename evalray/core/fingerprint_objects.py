@@ -2,6 +2,7 @@
 
 import array
 import collections
+import contextlib
 import dataclasses
 import datetime
 import decimal
@@ -19,12 +20,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from evalray.core.case import Case
 from evalray.core.evaluator import Evaluator
 from evalray.core.fingerprint_project import is_generated, is_project_class, is_project_function
 
 # They say how an evaluator is run and what it is called, not what it decides.
 _EVALUATOR_POLICY = {"concurrency", "timeout", "retries", "name"}
-_SHOWN_BY_STR = (decimal.Decimal, fractions.Fraction, uuid.UUID, range, datetime.timedelta, datetime.tzinfo)
+_SHOWN_BY_STR = (decimal.Decimal, fractions.Fraction, uuid.UUID, range, datetime.timedelta, datetime.timezone)
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 # What these packages make is a handle on the running process, whatever its attributes say.
 _HANDLES = {
@@ -77,7 +79,7 @@ def content(value: Any) -> Any:
         case types.MappingProxyType():
             return dict(value)
     if isinstance(value, _SHOWN_BY_STR):
-        return str(value) if type(value).__repr__ is not object.__repr__ else None
+        return str(value)
     if isinstance(value, _GETTERS):
         return repr(value)
     if origin := typing.get_origin(value):
@@ -140,19 +142,12 @@ def attributes(value: Any) -> dict[str, Any]:
 
 def _set_by_default(value: Any, found: dict[str, Any]) -> set[str]:
     """Fields that evalray fills in itself: an upgrade may add some, and a case's session id is random."""
-    names = set()
-    for base in type(value).__mro__:
-        if package_of(base) == "evalray":
-            names |= {"session_id"} if base.__name__ == "Case" else set()
+    names = {"session_id"} if isinstance(value, Case) else set()
     if package_of(type(value)) == "evalray" and dataclasses.is_dataclass(value):
         for field in dataclasses.fields(value):
             given = found.get(field.name)
-            plain = type(given) is type(field.default) and isinstance(given, str | int | float | None)
-            if (
-                not field.compare
-                or (plain and given == field.default)
-                or (type(given) is tuple and not given)
-            ):
+            plain = isinstance(given, str | int | float | tuple | None) and type(given) is type(field.default)
+            if not field.compare or (plain and given == field.default):
                 names.add(field.name)
     return names & found.keys()
 
@@ -187,3 +182,31 @@ def _is_written_by_hand(name: str, member: Any) -> bool:
     if isinstance(member, types.FunctionType):
         return is_project_function(member) and not is_generated(member)
     return name == "__call__"
+
+
+def closure(function: types.FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            found[name] = cell.cell_contents
+    return found
+
+
+def is_record(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) or isinstance(value, BaseModel)
+
+
+def is_users_callable(value: Any) -> bool:
+    if isinstance(value, types.FunctionType):
+        return is_project_function(value) or hasattr(value, "__wrapped__")
+    if isinstance(value, functools.partial | types.MethodType):
+        return is_users_callable(value.func if isinstance(value, functools.partial) else value.__func__)
+    return callable(value) and is_project_class(value if isinstance(value, type) else type(value))
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether it is a third party's object, which may keep its settings to itself."""
+    kind = type(value)
+    if package_of(kind) in ("builtins", "evalray", "pathlib", "functools") or is_record(value):
+        return False
+    return not (isinstance(value, type) or is_project_class(kind) or is_handle(kind))

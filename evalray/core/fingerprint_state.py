@@ -4,6 +4,7 @@ In doubt a value counts: work that is run twice costs less than a stale result.
 """
 
 import ast
+from collections import deque
 from collections.abc import Iterator
 from types import FunctionType
 
@@ -40,9 +41,12 @@ def _writes(tree: ast.AST, name: str) -> set[ast.AST]:
 
 
 def _only_writes(function: ast.AST, name: str) -> bool:
-    setdefaults = (n for n in ast.walk(function) if isinstance(n, ast.Attribute) and n.attr == "setdefault")
-    writes = _writes(function, name)
-    return bool(writes) and writes == _uses(function, name) and not any(_uses(n, name) for n in setdefaults)
+    if _writes(function, name) != _uses(function, name):
+        return False
+    # `tools["calc"].add(1, 2)` looks like a write, until its result is used.
+    dropped = {node.value for node in ast.walk(function) if isinstance(node, ast.Expr)}
+    calls = (node for node in ast.walk(function) if isinstance(node, ast.Call) and _uses(node.func, name))
+    return all(call in dropped or ast.unparse(call.func) == f"{name}.append" for call in calls)
 
 
 def _is_blank(value: ast.AST | None) -> bool:
@@ -80,12 +84,12 @@ def home_of(definition: Definition, name: str, is_global: bool) -> ast.AST | Non
     return None
 
 
-def is_state(definition: Definition, name: str, home: ast.AST | None) -> bool:
+def is_state(definition: Definition, name: str, value: object, home: ast.AST | None) -> bool:
     """Whether the function never reads the variable, or is alone in filling it after a blank start."""
     own = _writes(definition.node, name)
     if not own:
         return False
-    if _only_writes(definition.node, name):
+    if isinstance(value, list | dict | set | deque | int | float) and _only_writes(definition.node, name):
         return True
     starts = _blank_starts(home, name) if home else None
     return home is not None and bool(starts) and _writes(home, name) - own == starts

@@ -76,7 +76,8 @@ def _with_plain_fields(score: Score) -> Score:
             value = float(value)
         if not isinstance(value, kind):
             raise TypeError(f"the Score's {name} is a {type(value).__qualname__}. Give a {kind.__name__}.")
-        score = replace(score, **{name: value})
+        plain: dict[str, Any] = {name: value}
+        score = replace(score, **plain)
     return score
 
 
