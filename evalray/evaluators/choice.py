@@ -10,7 +10,7 @@ from evalray.core.score import Score
 from evalray.evaluators.targets import Data, alternatives, shown, target_of, unparsed
 
 _MARKUP = re.compile(r"\\(?:text[a-z]{0,2}|math[a-z]{2})\b|\\[()\[\]]|[*_`$#{}\"“”]")
-_LETTER = r"(?i:(?:option|choice|letter)\s)?[(\[']?(?P<letter>[A-Za-z])(?![A-Za-z\d]|[-+'.\u2019]\w)"
+_LETTER = r"(?i:(?:option|choice|letter)\s)?[(\[']?(?P<letter>[A-Za-z])(?![A-Za-z\d+]|[-'.\u2019]\w)"
 _STATED = re.compile(
     rf"""(?: \\boxed
            | (?i: \b (?:answer | (?:correct|best|right)\s(?:option|choice)) \b

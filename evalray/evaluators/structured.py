@@ -98,7 +98,7 @@ class JsonEqual(NamedEvaluator):
 class JsonSchema(NamedEvaluator):
     """Passes when the answer is valid under `schema`, or without one under the target."""
 
-    schema: dict[str, Any] | bool | str | os.PathLike[str] | None = None
+    schema: dict[str, Any] | str | os.PathLike[str] | None = None
     """A schema, or the path of a file that holds one."""
     name: str | None = field(default="json_schema", kw_only=True)
 
@@ -142,7 +142,7 @@ def _validator(text: str) -> "Validator":
     from referencing import Registry
 
     schema = json.loads(text)
-    if not isinstance(schema, dict | bool):
+    if not isinstance(schema, dict):
         raise UsageError(f"{shown(schema)} is not a JSON Schema. Give an object.")
     kind = validators.validator_for(schema, default=Draft202012Validator)
     try:
