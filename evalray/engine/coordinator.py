@@ -1,0 +1,246 @@
+"""The one place that knows the whole run: it deals out work, leases permits and keeps count.
+
+It holds no row and does no I/O. Calls to it are serialised: by Ray as an actor, or by a lock inline.
+"""
+
+import math
+import time
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from evalray.core.messages import Usage
+from evalray.core.progress import Progress
+from evalray.core.scope import Endpoint
+from evalray.engine.budget import Budget
+from evalray.engine.crashes import Crashes
+from evalray.engine.endpoints import EndpointState
+from evalray.engine.permits import Limit
+from evalray.engine.protocol import (
+    RUN_GATE,
+    UNLIMITED,
+    Claim,
+    Grant,
+    Report,
+    Rerun,
+    Reservation,
+    Status,
+    Stop,
+    Unit,
+    endpoint_key,
+    task_group,
+)
+
+_SILENCE = 30.0
+# The first actor to start would otherwise take the whole cap, and with it all of a small run.
+_HEAD_START = 2.0
+_LONGEST_RETRY = 0.2
+
+
+@dataclass
+class _Worker:
+    heard: float
+    units: dict[str, Unit] = field(default_factory=dict)
+    in_flight: int = 0
+    idle: bool = True
+
+
+class Coordinator:
+    def __init__(self, gates: dict[str, int], budget: Budget, wait_for_model: float) -> None:
+        self._limits = {name: Limit(size) for name, size in gates.items()}
+        self._budget = budget
+        self._wait_for_model = wait_for_model
+        self._endpoints: dict[tuple[str, str], EndpointState] = {}
+        self._lanes: dict[str, deque[Unit]] = {}
+        self._workers: dict[str, _Worker] = {}
+        self._seats: dict[str, str] = {}
+        self._crashes = Crashes()
+        self._dropped: dict[str, str] = {}
+        self._stop: Stop | None = None
+        self._notes: list[str] = []
+        self._counts: Counter[str] = Counter()
+        self._cost = 0.0
+        self._actors = 1
+        self._claimants: set[str] = set()
+        self._first_claim = 0.0
+
+    def load(self, units: list[Unit], actors: int) -> None:
+        """Starts a pipeline. The workers of the one before are gone."""
+        for worker in self._workers:
+            self._reclaim(worker)
+        self._workers, self._seats, self._lanes = {}, {}, {}
+        self._actors, self._claimants = actors, set()
+        for unit in units:
+            self._lanes.setdefault(unit.lane, deque()).append(unit)
+
+    def join(self, worker: str, seat: str) -> None:
+        """A seat is what Ray keeps when it restarts a process, so a second worker in it means a death."""
+        if (dead := self._seats.get(seat)) in self._workers:
+            self._bury(str(dead))
+        self._seats[seat] = worker
+        self._workers[worker] = _Worker(time.monotonic())
+
+    def leave(self, worker: str, report: Report) -> None:
+        self.sync(worker, report)
+        self._workers.pop(worker, None)
+
+    def claim(self, worker: str, sated: frozenset[str]) -> Claim:
+        """The next unit of the lane of which this worker has least open, other than the `sated`."""
+        for lane, units in list(self._lanes.items()):
+            while units and units[0].needs is None and task_group(units[0].cell) in self._dropped:
+                units.popleft()
+            if not units:
+                del self._lanes[lane]
+        state = self._workers.get(worker)
+        if self._stop or not self._lanes or state is None:
+            return Claim(exhausted=True)
+        if not self._claimants:
+            self._first_claim = time.monotonic()
+        self._claimants.add(worker)
+        hungry = [lane for lane in self._lanes if lane not in sated]
+        if not hungry:
+            return Claim()
+        open_units = Counter(unit.lane for unit in state.units.values())
+        unit = self._lanes[min(hungry, key=open_units.__getitem__)].popleft()
+        state.units[unit.id] = unit
+        return Claim(unit, self.open(worker, unit.id))
+
+    def open(self, worker: str, block: str) -> Rerun | None:
+        if worker in self._workers:
+            self._workers[worker].idle = False
+        return self._crashes.opened(worker, block)
+
+    def watch(self, worker: str, row: str | None, alone: bool, cleared: list[str]) -> None:
+        self._crashes.clear(worker, cleared)
+        if row is not None:
+            self._crashes.watch(worker, row, alone)
+
+    def sync(self, worker: str, report: Report) -> Grant:
+        now = time.monotonic()
+        self._count(report)
+        state = self._workers.get(worker)
+        if state is None:
+            return Grant({}, {}, {}, frozenset(), Stop("Another worker has taken this one's place."))
+        state.heard, state.in_flight, state.idle = now, report.in_flight, report.idle
+        for block in report.closed:
+            state.units.pop(block, None)
+        self._crashes.clear(worker, report.cleared)
+        self._budget.restate(worker, report.reserved_tokens, report.reserved_cost)
+        gates = {
+            name: self._limits[name].lease(worker, demand, self._early_share(name, now))
+            for name, demand in report.gates.items()
+        }
+        models = {
+            endpoint_key(news.endpoint): self._endpoint(news.endpoint).hear(worker, news, now)
+            for news in report.models
+        }
+        given_up = {key: each.given_up for key, each in self._endpoints.items() if each.given_up}
+        return Grant(gates, models, given_up, frozenset(self._dropped), self._stop)
+
+    def reserve(self, worker: str, endpoint: Endpoint, estimate: Usage) -> Reservation:
+        """Books one request against the endpoint's rate limits and the run's budget."""
+        now, state, budget = time.monotonic(), self._endpoint(endpoint), self._budget
+        usage = state.expected(estimate)
+        cost = endpoint.cost(usage)
+        if cost is None and budget.max_cost is not None:
+            reason = f"A cost budget needs prices. Give {endpoint.name} an input_price and an output_price."
+            self.stop(Stop(reason, "usage"))
+        if self._stop or (budget.has_reservations and budget.exceeded_by(usage.total_tokens, cost or 0)):
+            return Reservation(retry_in=0.05)
+        # With nothing else in flight, a guess at the reply's length must not strand what is left.
+        if spent := budget.exceeded_by(estimate.total_tokens, endpoint.cost(estimate) or 0):
+            self.stop(Stop(spent, at_once=False))
+            return Reservation(retry_in=0.05)
+        if (wait := state.wait(now)) > 0:
+            return Reservation(retry_in=min(wait, _LONGEST_RETRY))
+        state.book(endpoint, usage.total_tokens, now)
+        budget.reserve(worker, usage.total_tokens, cost or 0)
+        return Reservation(usage.total_tokens, cost or 0)
+
+    def stop(self, stop: Stop) -> None:
+        if self._stop is None or (stop.at_once and not self._stop.at_once):
+            self._stop = stop
+
+    def halted(self) -> bool:
+        return self._stop is not None and self._stop.at_once
+
+    def status(self) -> Status:
+        now, counts = time.monotonic(), self._counts
+        for worker, state in self._workers.items():
+            # Its units stay with it: a worker that is only slow would make them be paid for twice.
+            if now - state.heard > _SILENCE:
+                self._reclaim(worker)
+                state.in_flight, state.idle = 0, True
+        notes = self._notes.copy()
+        self._notes.clear()
+        progress = Progress(
+            done=counts["done"],
+            errors=counts["errors"],
+            in_flight=sum(state.in_flight for state in self._workers.values()),
+            scores_done=counts["scores"],
+            tokens=counts["tokens"],
+            cost=self._cost,
+        )
+        return Status(
+            progress,
+            notes,
+            self._stop,
+            dropped=list(dict.fromkeys(self._dropped.values())),
+            busy=not all(state.idle for state in self._workers.values()),
+            workers=len(self._claimants),
+            deaths=self._crashes.deaths,
+            abandoned_threads=counts["threads"],
+        )
+
+    def _count(self, report: Report) -> None:
+        self._counts.update(
+            done=report.done,
+            errors=report.errors,
+            scores=report.scores,
+            tokens=report.tokens,
+            threads=report.abandoned_threads,
+        )
+        self._cost += report.cost
+        self._budget.tokens += report.tokens
+        self._budget.cost += report.cost
+        if report.done or report.scores:
+            self._crashes.progressed(report.done - report.errors)
+        for group, reason in report.dropped.items():
+            if group not in self._dropped:
+                if reason not in self._dropped.values():
+                    self._notes.append(reason)
+                self._dropped[group] = reason
+        if report.stop:
+            self.stop(report.stop)
+
+    def _early_share(self, gate: str, now: float) -> int:
+        starting = len(self._claimants) < self._actors and now - self._first_claim < _HEAD_START
+        return (
+            math.ceil(self._limits[gate].size / self._actors) if starting and gate == RUN_GATE else UNLIMITED
+        )
+
+    def _endpoint(self, endpoint: Endpoint) -> EndpointState:
+        key = endpoint_key(endpoint)
+        if key not in self._endpoints:
+            self._endpoints[key] = EndpointState(endpoint, self._wait_for_model, self._notes.append)
+        return self._endpoints[key]
+
+    def _reclaim(self, worker: str) -> None:
+        for limit in self._limits.values():
+            limit.reclaim(worker)
+        for endpoint in self._endpoints.values():
+            endpoint.reclaim(worker)
+        self._budget.restate(worker, 0, 0.0)
+
+    def _bury(self, worker: str) -> None:
+        self._reclaim(worker)
+        for unit in reversed(self._workers.pop(worker).units.values()):
+            self._lanes.setdefault(unit.lane, deque()).appendleft(unit)
+        self._crashes.died(worker)
+        if self._crashes.deaths == 1:
+            self._notes.append("A worker process died. What it had not committed runs again.")
+        if self._crashes.hopeless:
+            reason = (
+                f"Worker processes have died {self._crashes.deaths} times and the run is not advancing. "
+                "Run a few cases with --inline to see why, or check for a lack of memory."
+            )
+            self.stop(Stop(reason))

@@ -1,0 +1,183 @@
+"""The engine's entry points. Every front door ends in one of them."""
+
+import secrets
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from evalray.core.errors import Interrupted, RunUnfinished, StoreError
+from evalray.core.evaluator import Evaluator
+from evalray.core.plan import Cell, Plan, Policy
+from evalray.core.progress import Observer
+from evalray.engine.job import CellJob, Job, Parcel, Scorer, TaskCode, waits
+from evalray.engine.launch import launch
+from evalray.engine.records import Recorder, keeping_added, reuse_notes, with_evaluators
+from evalray.engine.signals import termination_as_interrupt
+from evalray.store.folder import Folder
+from evalray.store.manifest import CellRecord, read_manifest
+from evalray.store.pending import CellStanding
+from evalray.store.writer import RunWriter
+
+# Below this, stopping early would save little and leave the run unfinished.
+_FEWEST_TO_STOP_EARLY = 100
+
+
+@dataclass(frozen=True)
+class Rescored:
+    """Counts are of scores. The projections are for all that were missing."""
+
+    path: str
+    scored: int
+    remaining: int
+    tokens: int
+    cost: float | None
+    projected_tokens: int
+    projected_cost: float | None
+
+
+def preview(plan: Plan) -> list[CellRecord]:
+    """Checks the plan's models and datasets. It starts nothing and leaves nothing."""
+    with tempfile.TemporaryDirectory(prefix="evalray-") as scratch:
+        return Recorder().cells(plan, Path(scratch))
+
+
+def execute(plan: Plan, observer: Observer) -> str:
+    """Does what the plan's folder still lacks, and returns the folder's path."""
+    policy, recorder = plan.policy, Recorder()
+    folder = Folder(policy.out or f"runs/{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
+    with termination_as_interrupt(), tempfile.TemporaryDirectory(prefix="evalray-") as scratch:
+        cells = recorder.cells(plan, Path(scratch))
+        with _writing(folder, observer) as writer:
+            if not policy.out:
+                observer.note(f"Writing to {folder.uri}")
+            for snapshot in recorder.snapshots.values():
+                writer.add_cases(snapshot)
+            writer.begin(keeping_added(cells, writer.previous), rerun_tasks=policy.rerun)
+            names = {each.name for cell in cells for each in cell.evaluators}
+            look = partial(writer.pending, evaluators=names)
+            pending = look()
+            if writer.previous:
+                for note in reuse_notes(cells, pending.cells, writer.previous):
+                    observer.note(note)
+            packer = _Packer(recorder, policy)
+            jobs = [
+                packer.cell(record, cell.evaluators, packer.code(cell, standing))
+                for cell, record, standing in zip(plan.cells, cells, pending.cells, strict=True)
+            ]
+            resources = [cell.resources for cell in plan.cells]
+            launch(
+                packer.job(writer, jobs, pending.cells), policy, writer, observer, pending, look, resources
+            )
+            writer.finish(prune=policy.prune)
+    return folder.uri
+
+
+def rescore(
+    path: str,
+    evaluators: Sequence[Evaluator[Any, Any]],
+    policy: Policy,
+    observer: Observer,
+    *,
+    sample: int | None = None,
+    seed: int = 0,
+) -> Rescored:
+    """Scores a stored run's outcomes. It needs none of the task's code."""
+    folder, recorder = Folder(path), Recorder()
+    read_manifest(folder)
+    with termination_as_interrupt(), _writing(folder, observer) as writer:
+        if writer.previous is None:
+            raise RunUnfinished("The run was stopped before it began, so it has nothing to score.")
+        records = [recorder.evaluator(evaluator, added=True) for evaluator in evaluators]
+        names = {record.name for record in records}
+        cells = [with_evaluators(cell, records) for cell in writer.previous.cells]
+        writer.begin(cells, rerun_evaluators=names if policy.rerun else ())
+        look = partial(writer.pending, tasks=False, evaluators=names, sample=sample, seed=seed)
+        pending, packer = look(), _Packer(recorder, policy)
+        job = packer.job(writer, [packer.cell(cell, evaluators) for cell in cells], pending.cells)
+        done = launch(job, policy, writer, observer, pending, look)
+        if any(each.new or each.changed for each in pending.cells):
+            writer.abandon(writer.previous.stop_reason or "Some cases have no outcome yet.")
+        else:
+            writer.finish(prune=policy.prune)
+    scored = sum(len(work.rows) * len(work.needs) for work in pending.scores)
+    missing = sum(each.scores_missing for each in pending.cells)
+    scale = missing / scored if scored else 0
+    return Rescored(
+        folder.uri,
+        scored,
+        remaining=missing - scored,
+        tokens=done.tokens,
+        cost=done.cost or None,
+        projected_tokens=round(done.tokens * scale),
+        projected_cost=done.cost * scale or None,
+    )
+
+
+@contextmanager
+def _writing(folder: Folder, observer: Observer) -> Iterator[RunWriter]:
+    """Whatever stops a run that has begun carries the path at which it can go on."""
+    with RunWriter(folder, observer.note) as writer:
+        try:
+            yield writer
+        except KeyboardInterrupt:
+            writer.abandon("The run was interrupted.")
+            raise Interrupted(folder.uri) from None
+        except (RunUnfinished, StoreError) as error:
+            raise RunUnfinished(str(error), folder.uri) from None
+
+
+class _Packer:
+    """Builds a job in which code that cells share is sent, and built, once."""
+
+    def __init__(self, recorder: Recorder, policy: Policy) -> None:
+        self._recorder = recorder
+        self._policy = policy
+        self._parcels: dict[int, Parcel[Any]] = {}
+
+    def job(self, writer: RunWriter, cells: list[CellJob], standings: list[CellStanding]) -> Job:
+        policy = self._policy
+        budgeted = policy.token_budget is not None or policy.cost_budget is not None
+        proven = any(each.scores_reused for each in standings)
+        work = sum(each.new + each.changed + each.scores_missing for each in standings)
+        return Job(writer.folder, writer.launch, tuple(cells), budgeted, self._stops_early(work, proven))
+
+    def cell(
+        self, record: CellRecord, evaluators: Sequence[Evaluator[Any, Any]], code: TaskCode | None = None
+    ) -> CellJob:
+        return CellJob(*record.key, record.fingerprint, tuple(map(self._scorer, evaluators)), code)
+
+    def code(self, cell: Cell, standing: CellStanding) -> TaskCode | None:
+        work = standing.new + standing.changed + standing.retried
+        if not work:
+            return None
+        return TaskCode(
+            None if cell.function is None else self._parcel(cell.function),
+            self._parcel(cell.client),
+            self._parcel(cell.case_type),
+            cell.timeout,
+            cell.retries,
+            self._stops_early(work, proven=bool(standing.reused and standing.retried)),
+        )
+
+    def _stops_early(self, work: int, proven: bool) -> bool:
+        """Code that has worked before is `proven`: its retried errors may well all fail again."""
+        return work > _FEWEST_TO_STOP_EARLY and not proven and self._policy.fail_on_error < 1
+
+    def _scorer(self, evaluator: Evaluator[Any, Any]) -> Scorer:
+        record = self._recorder.evaluator(evaluator)
+        return Scorer(
+            record.name,
+            record.fingerprint,
+            record.direction,
+            waits(evaluator),
+            evaluator.concurrency,
+            self._parcel(evaluator),
+        )
+
+    def _parcel(self, value: Any) -> Parcel[Any]:
+        return self._parcels.setdefault(id(value), Parcel(value))

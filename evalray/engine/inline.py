@@ -1,0 +1,63 @@
+"""The inline engine: the same stages in the calling process, for debuggers and quick loops."""
+
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+
+import pyarrow as pa
+
+from evalray.engine.backend import OPEN_BLOCKS
+from evalray.engine.coordinator import Coordinator
+from evalray.engine.job import Job
+from evalray.engine.judge_stage import JudgeStage
+from evalray.engine.link import shared_between_threads
+from evalray.engine.score_stage import score_block
+from evalray.engine.task_stage import TaskStage
+from evalray.engine.threads import Threads
+from evalray.engine.units import Resources, Shape
+from evalray.engine.worker import Worker
+
+
+class InlineBackend:
+    def __init__(self, job: Job, coordinator: Coordinator) -> None:
+        self.job = job
+        self.coordinator = shared_between_threads(coordinator)
+        self._threads = Threads()
+        self._workers: list[Worker] = []
+
+    def room(self, resources: Resources) -> int:
+        return 1
+
+    def run(self, shape: Shape, halted: Callable[[], bool]) -> None:
+        self.coordinator.load(shape.units, 1)
+        pipeline = self._stages()
+        blocks: SimpleQueue[Callable[[], pa.Table]] = SimpleQueue()
+        tickets, left = len(shape.units), len(shape.units)
+        while left and not halted():
+            while tickets and left - tickets < OPEN_BLOCKS:
+                self._threads.submit(pipeline).add_done_callback(lambda future: blocks.put(future.result))
+                tickets -= 1
+            try:
+                block = blocks.get(timeout=0.1)()
+            except Empty:
+                continue
+            left -= 1
+            score_block(block, self.job, self.coordinator)
+        if not left:
+            self._close_workers()
+
+    def close(self) -> None:
+        self._close_workers()
+        self._threads.shutdown()
+
+    def _stages(self) -> Callable[[], pa.Table]:
+        tasks = TaskStage(self.job, self.coordinator, "task")
+        self._workers.append(tasks.worker)
+        if not self.job.has_scorers(waiting=True):
+            return tasks
+        judges = JudgeStage(self.job, self.coordinator, "judge")
+        self._workers.append(judges.worker)
+        return lambda: judges(tasks())
+
+    def _close_workers(self) -> None:
+        while self._workers:
+            self._workers.pop().close()

@@ -1,0 +1,139 @@
+"""What one launch sends to its workers."""
+
+import importlib
+import os
+import pickle
+import sys
+import uuid
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from evalray.core.case import Case
+from evalray.core.evaluator import Evaluator, is_async
+from evalray.store.folder import Folder
+
+T = TypeVar("T")
+
+
+class Parcel(Generic[T]):
+    """Users' code, packed until a worker needs it and is ready to import it. Inline it stays as it is."""
+
+    def __init__(self, value: T) -> None:
+        self._value = value
+        self._packed: bytes | None = None
+        self._opened = True
+
+    def pack(self) -> None:
+        from ray import cloudpickle
+
+        self._packed = self._packed or cloudpickle.dumps(self._value)
+
+    def open(self) -> T:
+        if not self._opened:
+            assert self._packed is not None
+            self._value, self._opened = pickle.loads(self._packed), True
+        return self._value
+
+    def peek(self) -> T:
+        """The value, on the driver."""
+        return self._value
+
+    def __getstate__(self) -> dict[str, Any]:
+        assert self._packed is not None
+        return {"_packed": self._packed, "_opened": False}
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """An evaluator as a cell uses it."""
+
+    name: str
+    fingerprint: str
+    direction: str
+    waits: bool
+    """It runs in the judge stage, many outcomes at once."""
+    concurrency: int | None
+    evaluator: Parcel[Evaluator[Any, Any]]
+
+    @property
+    def gate(self) -> str:
+        return f"evaluator {self.name}"
+
+
+def waits(evaluator: Evaluator[Any, Any]) -> bool:
+    return is_async(evaluator.entry_point()) or bool(evaluator.concurrency or evaluator.timeout)
+
+
+@dataclass(frozen=True)
+class TaskCode:
+    function: Parcel[Any] | None
+    """None passes on the answers that the dataset holds."""
+    client: Parcel[Any]
+    case_type: Parcel[type[Case[Any, Any]]]
+    timeout: float
+    retries: int
+    stops_early: bool
+
+
+@dataclass(frozen=True)
+class CellJob:
+    task: str
+    model: str
+    variant: str
+    fingerprint: str
+    scorers: tuple[Scorer, ...]
+    code: TaskCode | None = None
+    """Absent when stored outcomes are only scored."""
+
+
+@dataclass(frozen=True, repr=False)
+class Surroundings:
+    """The driver's import path and settings. They bypass Ray's runtime_env, which any client can read."""
+
+    path: tuple[str, ...]
+    environment: dict[str, str]
+    replaces_environment: bool
+    folder: str | None
+    modules: tuple[str, ...]
+
+    def enter(self) -> None:
+        sys.path[:0] = [entry for entry in self.path if entry not in sys.path]
+        if self.replaces_environment:
+            for name in [name for name in os.environ if is_users_setting(name)]:
+                del os.environ[name]
+        os.environ.update(self.environment)
+        if self.folder:
+            os.chdir(self.folder)
+        # Ray reuses a worker for later runs, by when the project's files may have changed.
+        for name in self.modules:
+            sys.modules.pop(name, None)
+        importlib.invalidate_caches()
+
+
+def is_users_setting(name: str) -> bool:
+    """Ray sets the others for each worker."""
+    return not name.startswith(("RAY_", "SPT_", "OMP_")) and not name.endswith("_VISIBLE_DEVICES")
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    folder: Folder
+    launch: int
+    cells: tuple[CellJob, ...]
+    budgeted: bool
+    judges_stop_early: bool
+    surroundings: Surroundings | None = None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def parcels(self) -> dict[Parcel[Any], str]:
+        """Each piece of users' code, with what to call it in a message."""
+        found: dict[Parcel[Any], str] = {}
+        for cell in self.cells:
+            found |= {scorer.evaluator: f'The evaluator "{scorer.name}"' for scorer in cell.scorers}
+            if code := cell.code:
+                parts = (code.function, code.client, code.case_type)
+                found |= {part: f'The task "{cell.task}"' for part in parts if part is not None}
+        return found
+
+    def has_scorers(self, *, waiting: bool) -> bool:
+        return any(scorer.waits == waiting for cell in self.cells for scorer in cell.scorers)

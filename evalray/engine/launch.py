@@ -1,0 +1,122 @@
+"""One launch: runs what a folder still needs, until nothing is pending or something stops it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+
+from evalray.core.errors import RunUnfinished, UsageError
+from evalray.core.plan import Policy
+from evalray.core.progress import Observer, Progress
+from evalray.engine.backend import Backend
+from evalray.engine.budget import Budget
+from evalray.engine.coordinator import Coordinator
+from evalray.engine.job import Job
+from evalray.engine.monitor import Monitor
+from evalray.engine.protocol import RUN_GATE, Status
+from evalray.engine.signals import termination_as_interrupt
+from evalray.engine.units import Resources, Shape, cut_units, default_actors, judge_actors, unit_size
+from evalray.store.pending import Pending
+from evalray.store.writer import RunWriter
+
+
+def launch(
+    job: Job,
+    policy: Policy,
+    writer: RunWriter,
+    observer: Observer,
+    pending: Pending,
+    look_again: Callable[[], Pending],
+    resources: Sequence[Mapping[str, float]] = (),
+) -> Progress:
+    """Returns what was done, or raises why it was not. `resources` has an entry for each cell with a task."""
+    totals = _totals(pending, job)
+    if not totals.total and not totals.scores_total:
+        return totals
+    spent = writer.spent()
+    backend = _backend(job, policy, spent)
+    with (
+        closing(backend),
+        closing(Monitor(backend.coordinator, writer, observer, totals, spent)) as monitor,
+        termination_as_interrupt(),
+    ):
+        try:
+            left, rounds = totals, 0
+            while True:
+                rounds += 1
+                for shape in list(_shapes(pending, backend, policy, resources, f"round{rounds}")):
+                    if not monitor.status.stop:
+                        backend.run(shape, monitor.halted)
+                        monitor.poll()
+                status = monitor.status
+                if _is_complete(status, totals):
+                    break
+                _raise_if_halted(status)
+                # A block that was lost with its node leaves outcomes that no stage has scored.
+                pending, before = look_again(), left
+                left = _totals(pending, job)
+                if not left.total and not left.scores_total:
+                    break
+                if status.stop or status.dropped or left == before:
+                    reasons = [status.stop.reason] if status.stop else status.dropped
+                    raise RunUnfinished("\n".join(reasons) or "Some work was lost, and was lost again.")
+        except KeyboardInterrupt:
+            monitor.halt("The run was interrupted.")
+            raise
+    if status.abandoned_threads:
+        observer.note(f"Threads left running after their timeout: {status.abandoned_threads:,}.")
+    return status.progress
+
+
+def _totals(pending: Pending, job: Job) -> Progress:
+    scores = sum(len(work.rows) * len(work.needs) for work in pending.scores)
+    scores += sum(len(work.rows) * len(job.cells[work.cell].scorers) for work in pending.tasks)
+    return Progress(total=sum(len(work.rows) for work in pending.tasks), scores_total=scores)
+
+
+def _is_complete(status: Status, totals: Progress) -> bool:
+    """Without a death or a stop, each row was counted exactly once."""
+    counted = (status.progress.done, status.progress.scores_done)
+    return counted == (totals.total, totals.scores_total) and not status.deaths and not status.stop
+
+
+def _raise_if_halted(status: Status) -> None:
+    if status.stop and status.stop.at_once:
+        raise (UsageError if status.stop.kind == "usage" else RunUnfinished)(status.stop.reason)
+
+
+def _backend(job: Job, policy: Policy, spent: tuple[int, float]) -> Backend:
+    gates = {RUN_GATE: policy.concurrency}
+    for scorer in (scorer for cell in job.cells for scorer in cell.scorers):
+        cap = scorer.concurrency or policy.concurrency
+        gates[scorer.gate] = min(cap, gates.get(scorer.gate, cap))
+    budget = Budget(policy.token_budget, policy.cost_budget, *spent)
+    coordinator = Coordinator(gates, budget, policy.wait_for_model)
+    if policy.engine == "inline":
+        from evalray.engine.inline import InlineBackend
+
+        return InlineBackend(job, coordinator)
+    from evalray.engine.cluster import connect
+
+    cluster = connect(policy.address)
+    from evalray.engine.on_ray import RayBackend
+
+    return RayBackend(job, coordinator, cluster)
+
+
+def _shapes(
+    pending: Pending, backend: Backend, policy: Policy, resources: Sequence[Mapping[str, float]], name: str
+) -> Iterator[Shape]:
+    shares: dict[Resources, Pending] = defaultdict(lambda: Pending([], [], []))
+    for work in pending.tasks:
+        asked = sorted((kind, amount) for kind, amount in resources[work.cell].items() if amount)
+        shares[tuple(asked)].tasks.append(work)
+    if pending.scores:
+        shares[next(iter(shares), ())].scores.extend(pending.scores)
+    for number, (shape, share) in enumerate(shares.items()):
+        cases, stored = (sum(len(each.rows) for each in part) for part in (share.tasks, share.scores))
+        cap, room = policy.concurrency, backend.room(shape)
+        workers = policy.actors or default_actors(cases + stored, cap, room)
+        workers = min(workers, room) if shape else workers
+        units = cut_units(share, backend.job, unit_size(cases + stored, cap, workers), f"{name}-{number}")
+        judges = policy.actors or judge_actors(backend.job, cap, workers)
+        yield Shape(shape, units, actors=workers if cases else 1, judges=judges, scorers=workers)

@@ -1,0 +1,133 @@
+"""A plan as the store knows it: snapshots and fingerprints, and how they differ from last time's."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from evalray.core.evaluator import Evaluator
+from evalray.core.fingerprint import fingerprint
+from evalray.core.plan import Cell, Plan, cell_label
+from evalray.core.values import digest
+from evalray.datasets.snapshot import Snapshot, take_snapshot
+from evalray.store.manifest import CellRecord, EvaluatorRecord, Manifest
+from evalray.store.pending import CellStanding
+
+_MOST_CELLS_LISTED = 20
+
+
+class Recorder:
+    """Cells of a sweep share datasets and code, each of which is read or hashed once."""
+
+    def __init__(self) -> None:
+        self.snapshots: dict[int, Snapshot] = {}
+        self._fingerprints: dict[int, tuple[Any, str]] = {}
+
+    def cells(self, plan: Plan, scratch: Path) -> list[CellRecord]:
+        for cell in plan.cells:
+            if cell.client is not None:
+                cell.client.check()
+        return [self._cell(cell, scratch) for cell in plan.cells]
+
+    def evaluator(self, evaluator: Evaluator[Any, Any], *, added: bool = False) -> EvaluatorRecord:
+        return EvaluatorRecord(
+            name=evaluator.get_name(),
+            fingerprint=self._fingerprint(evaluator),
+            direction=evaluator.direction,
+            settings=_plain_settings(evaluator),
+            added=added,
+        )
+
+    def _cell(self, cell: Cell, scratch: Path) -> CellRecord:
+        if id(cell.source) not in self.snapshots:
+            folder = scratch / str(len(self.snapshots))
+            folder.mkdir()
+            self.snapshots[id(cell.source)] = take_snapshot(cell.source, folder)
+        snapshot = self.snapshots[id(cell.source)]
+        model = cell.client and cell.client.identity()
+        parts = {
+            "task code": self._fingerprint(cell.function),
+            "model": fingerprint(model),
+            "settings": fingerprint(dict(cell.settings)),
+            "version": fingerprint(cell.version),
+        }
+        stated = {"model": model, "version": cell.version}
+        return CellRecord(
+            task=cell.task,
+            model=cell.model,
+            variant=cell.variant,
+            fingerprint=digest(*parts.values()),
+            parts=parts,
+            epochs=cell.epochs,
+            dataset=snapshot.id,
+            cases=snapshot.rows,
+            evaluators=[self.evaluator(each) for each in cell.evaluators],
+            settings={
+                **cell.settings,
+                **{name: value for name, value in stated.items() if value is not None},
+            },
+        )
+
+    def _fingerprint(self, value: Any) -> str:
+        if id(value) not in self._fingerprints:
+            self._fingerprints[id(value)] = value, fingerprint(value)
+        return self._fingerprints[id(value)][1]
+
+
+def _plain_settings(evaluator: Any) -> dict[str, Any]:
+    """For people who read run.json."""
+    names = (
+        [field.name for field in dataclasses.fields(evaluator)] if dataclasses.is_dataclass(evaluator) else []
+    )
+    values = {name: getattr(evaluator, name, None) for name in (*names, "version") if "key" not in name}
+    return {name: value for name, value in values.items() if isinstance(value, str | int | float)}
+
+
+def with_evaluators(cell: CellRecord, evaluators: Sequence[EvaluatorRecord]) -> CellRecord:
+    """Adds evaluators to a cell. One that has the name of another takes its place."""
+    merged = {each.name: each for each in (*cell.evaluators, *evaluators)}
+    return cell.model_copy(update={"evaluators": list(merged.values())})
+
+
+def keeping_added(cells: list[CellRecord], previous: Manifest | None) -> list[CellRecord]:
+    """The scores that `evalray score` added stay in the tables when the first command is run again."""
+    earlier = {cell.key: cell.evaluators for cell in previous.cells} if previous else {}
+    kept = []
+    for cell in cells:
+        names = {each.name for each in cell.evaluators}
+        added = [each for each in earlier.get(cell.key, []) if each.added and each.name not in names]
+        kept.append(with_evaluators(cell, added))
+    return kept
+
+
+def reuse_notes(cells: list[CellRecord], standings: list[CellStanding], previous: Manifest) -> Iterator[str]:
+    """Says what is reused, what runs, and why."""
+    earlier = {cell.key: cell for cell in previous.cells}
+    lines = [
+        f"{cell_label(*cell.key)}: {_standing(cell, standing, earlier.pop(cell.key, None))}."
+        for cell, standing in zip(cells, standings, strict=True)
+    ]
+    if len(cells) > _MOST_CELLS_LISTED:
+        idle = [not (each.new or each.changed or each.retried or each.scores_missing) for each in standings]
+        lines = [line for line, quiet in zip(lines, idle, strict=True) if not quiet]
+        more = len(lines) - _MOST_CELLS_LISTED
+        lines[_MOST_CELLS_LISTED:] = [f"{more:,} more cells have work left."] if more > 0 else []
+        lines.append(f"{sum(idle):,} of {len(cells):,} cells are reused whole.")
+    yield from lines
+    if earlier:
+        gone = ", ".join(cell_label(*key) for key in list(earlier)[:_MOST_CELLS_LISTED])
+        yield f"No longer in the plan, so their rows leave the tables for superseded/: {gone}."
+
+
+def _standing(cell: CellRecord, standing: CellStanding, before: CellRecord | None) -> str:
+    changes = [part for part, value in cell.parts.items() if before and before.parts.get(part) != value]
+    if not changes and before and before.dataset != cell.dataset:
+        changes = ["case content"]
+    counts = {
+        "reused": standing.reused,
+        "new": standing.new,
+        f"to run again (changed: {', '.join(changes)})" if changes else "to run again": standing.changed,
+        "to retry after an error": standing.retried,
+        "scores of reused outcomes to make": standing.scores_missing,
+    }
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)

@@ -1,0 +1,96 @@
+"""The stage for evaluators that only compute. They run on the main thread, where signals work."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+
+from evalray.core.errors import StoreError
+from evalray.core.loops import run_sync
+from evalray.engine import scoring
+from evalray.engine.blocks import Route, route_of
+from evalray.engine.coordinator import Coordinator
+from evalray.engine.failure import Failure
+from evalray.engine.job import Job, Scorer
+from evalray.engine.link import new_worker_name
+from evalray.engine.protocol import Report, Rerun, Stop
+from evalray.engine.work import Row, to_table
+from evalray.engine.worker import SetUpError
+from evalray.store.journal import commit_part
+from evalray.store.schema import SCORES
+
+
+def score_block(block: pa.Table, job: Job, coordinator: Coordinator) -> None:
+    route = route_of(block, job, waiting=False)
+    if route is None or coordinator.halted():
+        return
+    # Ray retries a block whose process died, so the block is the seat.
+    name = new_worker_name()
+    coordinator.join(name, route.id)
+    report = Report(idle=True)
+    try:
+        rows = _score(block, route, job, _Watch(coordinator, name, coordinator.open(name, route.id)))
+        commit_part(job.folder, job.launch, route.id, to_table(rows, SCORES))
+        report.scores = len(rows)
+    except SetUpError as error:
+        report.stop = Stop(str(error), "usage")
+    except StoreError as error:
+        report.stop = Stop(str(error))
+    finally:
+        coordinator.leave(name, report)
+
+
+class _Watch:
+    """After a crash, announces each row before it is scored, so that the next crash names its cause."""
+
+    def __init__(self, coordinator: Coordinator, name: str, rerun: Rerun | None) -> None:
+        self.rerun = rerun
+        self._coordinator = coordinator
+        self._name = name
+        self._last: list[str] = []
+
+    def announce(self, key: str | None) -> None:
+        self._coordinator.watch(self._name, key, True, self._last)
+        self._last = [key] if key else []
+
+
+def _score(block: pa.Table, route: Route, job: Job, watch: _Watch) -> list[Row]:
+    outcomes = block.select(scoring.EVIDENCE).to_pylist()
+    rows = []
+    for scorer in route.scorers:
+        evaluate, retries = _load(scorer)
+        for outcome in outcomes:
+            if outcome["status"] != "ok":
+                columns = scoring.TASK_FAILED
+            elif watch.rerun and scoring.score_key(outcome, scorer) in watch.rerun.blamed:
+                columns = scoring.error_columns(Failure.killed())
+            else:
+                if watch.rerun:
+                    watch.announce(scoring.score_key(outcome, scorer))
+                columns = _verdict(evaluate, outcome, retries)
+            rows.append(scoring.score_row(outcome, scorer, job.launch, columns))
+    if watch.rerun:
+        watch.announce(None)
+    return rows
+
+
+def _load(scorer: Scorer) -> tuple[Callable[..., Any], int]:
+    try:
+        evaluator = scorer.evaluator.open()
+        return evaluator.entry_point(), evaluator.retries
+    except (Exception, SystemExit) as error:
+        raise SetUpError(f'The evaluator "{scorer.name}"', error) from error
+
+
+def _verdict(evaluate: Callable[..., Any], outcome: Row, retries: int) -> Row:
+    while True:
+        try:
+            verdict = evaluate(scoring.evaluation_data(outcome))
+            return scoring.verdict_columns(run_sync(verdict) if inspect.iscoroutine(verdict) else verdict)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # Timeouts built on signals often derive from it.
+            if not retries:
+                return scoring.error_columns(Failure.of(error))
+            retries -= 1

@@ -1,0 +1,77 @@
+"""From an outcome's row, through an evaluator, to its score's row. Both scoring stages use it."""
+
+from typing import Any
+
+from evalray.core.evaluator import EvaluationData
+from evalray.core.score import as_score
+from evalray.core.values import decode, from_json, storable, to_json
+from evalray.datasets.cases import case_fields
+from evalray.engine.failure import Failure
+from evalray.engine.job import Scorer
+from evalray.engine.work import Row
+from evalray.store.schema import KEY
+
+_IDENTITY = (*KEY, "outcome_id")
+_JSON_FIELDS = {
+    "trajectory": "actual_trajectory",
+    "interactions": "actual_interactions",
+    "environment_state": "actual_environment_state",
+    "output_metadata": "output_metadata",
+}
+EVIDENCE = [
+    *_IDENTITY,
+    *_JSON_FIELDS,
+    *("status", "input", "input_type", "expected", "expected_type", "output", "output_type"),
+    *("metadata", "case_fields", "finish_reason"),
+]
+"""The columns that scoring reads."""
+
+TASK_FAILED: Row = {"status": "task_failed"}
+
+
+def evaluation_data(outcome: Row) -> EvaluationData[Any, Any]:
+    """Made anew for each evaluator, so that none sees what another has changed."""
+    fields = case_fields(outcome)
+    fields["actual_output"] = decode(outcome["output"], outcome["output_type"])
+    fields["finish_reason"] = outcome["finish_reason"]
+    for column, name in _JSON_FIELDS.items():
+        if outcome[column] is not None:
+            fields[name] = from_json(outcome[column])
+    return EvaluationData.model_validate(fields)
+
+
+def verdict_columns(verdict: Any) -> Row:
+    """Raises TypeError or ValueError for a verdict that cannot be stored."""
+    score = as_score(verdict)
+    columns: Row = {"status": "scored" if score.applicable else "not_applicable"}
+    if score.applicable:
+        value = score.passed if score.value is None else score.value
+        columns["value"] = None if value is None else float(value)
+        columns["passed"] = None if score.passed is None else bool(score.passed)
+    if score.label is not None:
+        columns["label"] = storable(str(score.label))
+    if score.reason is not None:
+        columns["reason"] = storable(str(score.reason))
+    if score.metadata:
+        columns["metadata"] = to_json(score.metadata)
+    if score.details:
+        columns["details"] = to_json(score.details)
+    return columns
+
+
+def error_columns(failure: Failure) -> Row:
+    return {"status": "error"} | failure.columns()
+
+
+def score_row(outcome: Row, scorer: Scorer, launch: int, columns: Row) -> Row:
+    row = {name: outcome[name] for name in _IDENTITY}
+    row["evaluator"] = scorer.name
+    row["evaluator_fingerprint"] = scorer.fingerprint
+    row["direction"] = scorer.direction
+    row["launch"] = launch
+    row |= columns
+    return row
+
+
+def score_key(outcome: Row, scorer: Scorer) -> str:
+    return f"{outcome['outcome_id']}/{scorer.name}"

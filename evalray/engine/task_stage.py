@@ -1,0 +1,143 @@
+"""The task stage. Ray hands it tickets, and for each it claims a unit when it has room for one.
+
+Ray Data deals blocks out long before an actor can use them, and blindly. A ticket only keeps a place in
+that queue, so work goes to the actor that has permits, and to the model that has room.
+"""
+
+import asyncio
+import inspect
+import itertools
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from evalray.core.evaluator import is_async
+from evalray.core.plan import cell_label
+from evalray.engine.blocks import NO_ROWS, make_block
+from evalray.engine.coordinator import Coordinator
+from evalray.engine.job import Job, Parcel
+from evalray.engine.protocol import RUN_GATE, Claim, Rerun, Unit, task_group
+from evalray.engine.task_work import TaskWork
+from evalray.engine.work import EarlyFailures, Row, Work
+from evalray.engine.worker import SetUpError, Worker
+from evalray.store.journal import recover
+
+_ASK_AGAIN = 0.5
+
+
+class TaskStage:
+    def __init__(self, job: Job, coordinator: Coordinator, seat: str, node: str | None = None) -> None:
+        self.worker = Worker(job, coordinator, seat, "outcomes")
+        self._job = job
+        self._node = node or socket.gethostname()
+        self._claiming = asyncio.Lock()
+        self._works: dict[int, Work] = {}
+        self._functions: dict[Parcel[Any], Callable[..., Any]] = {}
+        self._outcome_ids = map(f"{self.worker.link.name}-{{}}".format, itertools.count())
+        self._enough = 1
+
+    def __call__(self, ticket: pa.Table | None = None) -> pa.Table:
+        return self.worker.serve(self._serve(), NO_ROWS)
+
+    async def _serve(self) -> pa.Table:
+        # Held until the unit is queued, since only then does the next ticket know whether there is room.
+        async with self._claiming:
+            claim = await self._claim()
+            unit = claim.unit
+            if unit is None:
+                return NO_ROWS
+            rows: list[tuple[Work, Row]] = []
+            if unit.needs is None:
+                work = self._works.get(unit.cell) or await self._set_up(unit)
+                stored, cases = await asyncio.to_thread(self._cases, unit, claim.rerun)
+                rows = [(work, case) for case in cases]
+                del cases
+                self._enough = max(1, unit.size // 2)
+            else:
+                stored = await asyncio.to_thread(self._read, unit)
+            running = asyncio.create_task(self.worker.run_block(unit.id, rows, claim.rerun))
+            await asyncio.sleep(0)
+        outcomes = [*stored, *await running]
+        return make_block(outcomes, unit.cell, unit.needs) if self._job.cells[unit.cell].scorers else NO_ROWS
+
+    async def _claim(self) -> Claim:
+        link, runner, changed = self.worker.link, self.worker.runner, self.worker.changed
+        while not runner.stopping:
+            sated = runner.queue.sated(self._enough)
+            claim = await link.ask(link.coordinator.claim, sated)
+            if claim.unit or claim.exhausted:
+                return claim
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ASK_AGAIN):
+                    while sated <= runner.queue.sated(self._enough) and not runner.stopping:
+                        changed.clear()
+                        await changed.wait()
+        return Claim(exhausted=True)
+
+    def _read(self, unit: Unit) -> list[pa.Table]:
+        return [self._job.folder.read_rows(path, rows) for path, rows in unit.pieces]
+
+    def _cases(self, unit: Unit, rerun: Rerun | None) -> tuple[list[pa.Table], list[Row]]:
+        """The outcomes that a dead worker committed for the unit, and the cases that are left."""
+        table = pa.concat_tables(self._read(unit))
+        cases = table.append_column("epoch", pa.repeat(unit.epoch, len(table))).to_pylist()
+        if rerun is None:
+            return [], cases
+        import pyarrow.compute as pc
+
+        cell = self._job.cells[unit.cell]
+        where = pc.field("position").isin(table["position"]) & (pc.field("epoch") == unit.epoch)
+        for column in ("task", "model", "variant"):
+            where &= pc.field(column) == getattr(cell, column)
+        stored = recover(self._job.folder, self._job.launch, rerun.writers, "outcomes", where)
+        done = set(stored["position"].to_pylist())
+        return [stored], [case for case in cases if case["position"] not in done]
+
+    async def _set_up(self, unit: Unit) -> Work:
+        cell = self._job.cells[unit.cell]
+        code = cell.code
+        assert code is not None
+        try:
+            function = await self._build(code.function) if code.function else None
+            model, case_type = code.client.open(), code.case_type.open()
+        except (Exception, SystemExit) as error:
+            raise SetUpError(f'The task "{cell.task}"', error) from error
+        self._works[unit.cell] = work = TaskWork(
+            group=task_group(unit.cell),
+            label=cell_label(cell.task, cell.model, cell.variant),
+            lane=unit.lane,
+            gate=RUN_GATE,
+            is_async=function is None or is_async(function),
+            timeout=code.timeout,
+            retries=code.retries,
+            model=model,
+            early=EarlyFailures() if code.stops_early else None,
+            function=function,
+            case_type=case_type,
+            outcome_ids=self._outcome_ids,
+            constants={
+                "task": cell.task,
+                "model": cell.model,
+                "variant": cell.variant,
+                "cell_fingerprint": cell.fingerprint,
+                "node": self._node,
+                "launch": self._job.launch,
+            },
+        )
+        return work
+
+    async def _build(self, parcel: Parcel[Any]) -> Callable[..., Any]:
+        """A class is built once for all cells that share it: on the loop, if that is where it is called."""
+        if parcel not in self._functions:
+            function = target = await asyncio.to_thread(parcel.open)
+            while isinstance(target, partial):
+                target = target.func
+            if inspect.isclass(target):
+                on_loop = inspect.iscoroutinefunction(target.__call__)
+                function = function() if on_loop else await asyncio.to_thread(function)
+            self._functions[parcel] = function
+        return self._functions[parcel]

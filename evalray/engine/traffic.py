@@ -1,0 +1,96 @@
+"""A worker's side of each model's limits: its gate, its pace and what it has cost."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from evalray.core.messages import Reply, Usage
+from evalray.core.scope import Endpoint
+from evalray.engine.gate import Gate
+from evalray.engine.link import Link
+from evalray.engine.protocol import UNLIMITED, Grant, ModelNews, Report, Reservation, endpoint_key
+
+NOTHING_RESERVED = Reservation()
+
+
+class Line:
+    """The way to one endpoint. It costs no round trip until the endpoint has a limit."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.gate = Gate(0 if endpoint.max_concurrency else UNLIMITED)
+        self.news = ModelNews(endpoint)
+        self.sending = 0
+        self.given_up: str | None = None
+        self.pacing = asyncio.Lock()
+
+
+class Traffic:
+    def __init__(self, link: Link, budgeted: bool) -> None:
+        self._link = link
+        self._budgeted = budgeted
+        self._lines: dict[tuple[str, str], Line] = {}
+        self._reserved_tokens = 0
+        self._reserved_cost = 0.0
+
+    def line(self, endpoint: Endpoint) -> Line:
+        key = endpoint_key(endpoint)
+        if key not in self._lines:
+            self._lines[key] = Line(endpoint)
+        return self._lines[key]
+
+    def is_paced(self, endpoint: Endpoint) -> bool:
+        return self._budgeted or bool(endpoint.requests_per_minute or endpoint.tokens_per_minute)
+
+    async def reserve(
+        self, endpoint: Endpoint, estimate: Usage, waiting: Callable[[], AbstractContextManager[None]]
+    ) -> Reservation:
+        """Waits for leave to send. One call at a time asks, and the others queue behind it."""
+        link, pacing = self._link, self.line(endpoint).pacing
+        if pacing.locked():
+            with waiting():
+                await pacing.acquire()
+        else:
+            await pacing.acquire()
+        try:
+            while True:
+                async with link.turn:
+                    reservation = await link.ask(link.coordinator.reserve, endpoint, estimate)
+                    self._reserved_tokens += reservation.tokens
+                    self._reserved_cost += reservation.cost
+                if reservation.retry_in is None:
+                    return reservation
+                with waiting():
+                    await asyncio.sleep(reservation.retry_in)
+        finally:
+            pacing.release()
+
+    def settle(self, endpoint: Endpoint, reservation: Reservation, reply: Reply | None) -> None:
+        """Counts a call that has ended. A reply that states no usage counts as its reservation."""
+        news, report = self.line(endpoint).news, self._link.news
+        tokens, cost = 0, 0.0
+        if reply is not None:
+            news.succeeded += 1
+            tokens, cost = reservation.tokens, reservation.cost
+            if reply.usage is not None:
+                tokens, cost = reply.usage.total_tokens, endpoint.cost(reply.usage) or 0.0
+                news.longest_reply = max(news.longest_reply, reply.usage.output_tokens, 1)
+        report.tokens += tokens
+        report.cost += cost
+        if reservation.tokens:
+            news.unreserved_tokens += tokens - reservation.tokens
+            self._reserved_tokens -= reservation.tokens
+            self._reserved_cost -= reservation.cost
+            self._link.urgent.set()
+
+    def report(self, report: Report) -> None:
+        report.reserved_tokens, report.reserved_cost = self._reserved_tokens, self._reserved_cost
+        for line in self._lines.values():
+            news, line.news = line.news, ModelNews(line.news.endpoint)
+            news.demand, news.accepted = line.gate.demand(), line.sending
+            report.models.append(news)
+
+    def apply(self, grant: Grant) -> None:
+        for key, allowed in grant.models.items():
+            line = self._lines[key]
+            line.given_up = grant.given_up.get(key)
+            line.gate.allow(UNLIMITED if line.given_up else allowed)

@@ -1,0 +1,89 @@
+"""Cuts pending work into units, and sizes the pools that run them."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from evalray.engine.job import Job
+from evalray.engine.protocol import Unit
+from evalray.store.pending import Pending
+
+_LARGEST_UNIT = 2048
+_UNITS_PER_RUN = 64
+_CASES_PER_ACTOR = 100
+_CALLS_PER_ACTOR = 250
+_USUAL_MOST_ACTORS = 8
+
+Piece = tuple[str, Sequence[int]]
+Resources = tuple[tuple[str, float], ...]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The work of one pipeline: all of it asks the same of an actor."""
+
+    resources: Resources
+    units: list[Unit]
+    actors: int
+    judges: int
+    scorers: int
+
+
+def default_actors(rows: int, cap: int, room: int) -> int:
+    """Each actor costs seconds of start-up, so there are only as many as the work and the cluster can use."""
+    useful = max(_USUAL_MOST_ACTORS, math.ceil(cap / _CALLS_PER_ACTOR))
+    return max(1, min(room, cap, useful, math.ceil(rows / _CASES_PER_ACTOR)))
+
+
+def judge_actors(job: Job, cap: int, at_most: int) -> int:
+    caps = {
+        scorer.name: scorer.concurrency or cap
+        for cell in job.cells
+        for scorer in cell.scorers
+        if scorer.waits
+    }
+    return max(1, min(at_most, math.ceil(sum(caps.values()) / _CALLS_PER_ACTOR)))
+
+
+def unit_size(rows: int, cap: int, actors: int) -> int:
+    """Small enough to spread over the actors, large enough that Ray's cost for each block is lost in it."""
+    spread = min(cap // 4, rows // (4 * actors))
+    return max(1, min(max(spread, math.ceil(rows / _UNITS_PER_RUN)), _LARGEST_UNIT))
+
+
+def cut_units(pending: Pending, job: Job, size: int, name: str) -> list[Unit]:
+    groups: dict[tuple[int, int, tuple[str, ...] | None], list[Piece]] = defaultdict(list)
+    for scores in pending.scores:
+        groups[scores.cell, 0, scores.needs].append((scores.path, scores.rows))
+    for tasks in pending.tasks:
+        groups[tasks.cell, tasks.epoch, None].append((tasks.path, tasks.rows))
+    numbers = itertools.count()
+    return [
+        Unit(f"{name}-{next(numbers)}", cell, _lane(job, cell, needs), pieces, epoch, needs)
+        for (cell, epoch, needs), group in groups.items()
+        for pieces in _cut(group, size)
+    ]
+
+
+def _lane(job: Job, cell: int, needs: tuple[str, ...] | None) -> str:
+    """Cells of one model share a lane. What a cell without one calls is unknown, so it has its own."""
+    if needs is not None:
+        return "stored"
+    return f"model {job.cells[cell].model}" if job.cells[cell].model else f"cell {cell}"
+
+
+def _cut(pieces: list[Piece], size: int) -> Iterator[tuple[Piece, ...]]:
+    unit: list[Piece] = []
+    room = size
+    for path, rows in pieces:
+        while len(rows):
+            taken, rows = rows[:room], rows[room:]
+            unit.append((path, taken))
+            room -= len(taken)
+            if not room:
+                yield tuple(unit)
+                unit, room = [], size
+    if unit:
+        yield tuple(unit)
