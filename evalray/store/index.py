@@ -4,6 +4,7 @@ That depends on the plan and on the rows, never on the files that hold them. So 
 between files, and a copy interrupted anywhere, without changing what the run says.
 """
 
+import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from evalray.store.parquet import Offsets
 from evalray.store.schema import KEY, SCHEMAS
 
 _MEMORY_LIMIT = "1GB"
-_READERS = 4
+_THREADS = 4
 _INSERT_ROWS = 65_536
 
 _SPENDING = ("input_tokens", "output_tokens", "cost")
@@ -102,6 +103,8 @@ class Index:
         self._next_file = 0
         self._datasets: set[str] = set()
         self.db = database.connect(_MEMORY_LIMIT)
+        # Each of DuckDB's threads needs its own share of the memory limit.
+        self.db.execute(f"SET threads = {min(_THREADS, os.cpu_count() or 1)}")
         self.db.execute("SET preserve_insertion_order = false")
         for table, schema in SCHEMAS.items():
             empty = pa.Table.from_batches([], schema).select(_COLUMNS[table])
@@ -204,9 +207,9 @@ class Index:
     def _load(
         self, files: list[TableFile], damaged: dict[str, str], vanished: list[TableFile]
     ) -> Iterator[pa.Table]:
-        with ThreadPoolExecutor(_READERS) as pool:
-            for start in range(0, len(files), _READERS):
-                reads = {file: pool.submit(self._keys_of, file) for file in files[start : start + _READERS]}
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for start in range(0, len(files), _THREADS):
+                reads = {file: pool.submit(self._keys_of, file) for file in files[start : start + _THREADS]}
                 for file, read in reads.items():
                     try:
                         keys = read.result()
