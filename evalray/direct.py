@@ -1,6 +1,7 @@
-"""The plainest front door: one task over one dataset, for each of some models."""
+"""The plainest front door: some tasks over one dataset, for each of some models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from evalray.core.errors import UsageError
@@ -14,14 +15,16 @@ from evalray.models.registry import get_model
 from evalray.reports.progress import display
 from evalray.run import Run, one_or_many
 from evalray.tasks.generate import needs_model
-from evalray.tasks.registry import get_task, task_name, unbound
+from evalray.tasks.registry import bound_arguments, get_task, task_name, unbound
 
 if TYPE_CHECKING:
     from ray.data import Dataset
 
+TaskSpec = str | Callable[..., Any]
+
 
 def evaluate(
-    task: str | Callable[..., Any] | None = None,
+    task: TaskSpec | Sequence[TaskSpec] | None = None,
     dataset: Any = None,
     evaluators: Any = (),
     *,
@@ -35,7 +38,7 @@ def evaluate(
     name: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Run:
-    """Runs `task` on every case of `dataset`, once for each model, and scores the outcomes.
+    """Runs `task`, or each of several, on every case of `dataset` with each model, and scores the outcomes.
 
     `input`, `target` and `id` name the dataset's fields. `output` names a field of ready answers, and
     takes the place of the task. `name` is the task's name in results.
@@ -88,26 +91,27 @@ def _model(spec: str | Model) -> Model:
 
 
 def direct_plan(
-    task: str | Callable[..., Any] | None,
+    task: TaskSpec | Sequence[TaskSpec] | None,
     source: Source,
     evaluators: Any,
     models: Any,
     options: RunOptions,
     name: str | None = None,
 ) -> Plan:
-    """One cell for each model, or a single cell when there is none."""
-    models = one_or_many(models)
-    if task is None and source.output is None:
-        raise UsageError("There is nothing to run. Give --task, or --output for a field of ready answers.")
-    if source.output is not None and (task is not None or models):
-        raise UsageError("--output scores answers that the dataset holds. Leave out --task and --model.")
-    function = None if task is None else get_task(task)
-    name = name or (str(source.output) if function is None else task_name(function))
-    if function is not None and needs_model(unbound(function)) and not models:
-        raise UsageError(f'The task "{name}" needs a model. Give one, such as --model openai/NAME.')
+    """One cell for each task and model."""
+    functions, clients = list(map(get_task, one_or_many(task))), list(map(_model, one_or_many(models)))
     chosen = tuple(map(get_evaluator, one_or_many(evaluators)))
-    cells = [
-        Cell(name, source, function, model=client.label, client=client, evaluators=chosen)
-        for client in map(_model, models)
-    ]
-    return make_plan(cells or [Cell(name, source, function, evaluators=chosen)], options)
+    if source.output is not None:
+        if functions or clients:
+            raise UsageError("--output scores answers that the dataset holds. Leave out --task and --model.")
+        return make_plan([Cell(name or source.output, source, None, evaluators=chosen)], options)
+    if not functions:
+        raise UsageError("There is nothing to run. Give --task, or --output for a field of ready answers.")
+    cells = []
+    for function in functions:
+        variant = bound_arguments(function)
+        cell = Cell(name or task_name(function), source, function, variant=variant, evaluators=chosen)
+        if needs_model(unbound(function)) and not clients:
+            raise UsageError(f'The task "{cell.task}" needs a model. Give one, such as --model openai/NAME.')
+        cells += [replace(cell, model=client.label, client=client) for client in clients] or [cell]
+    return make_plan(cells, options)

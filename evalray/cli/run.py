@@ -15,7 +15,7 @@ _SOURCE_FLAGS = ("input", "target", "id", "output", "limit", "encoding")
 
 
 @click.command()
-@click.option("--task", metavar="NAME", help="generate, or module:attr of a function or class.")
+@click.option("--task", "tasks", metavar="NAME", multiple=True, help="generate, or module:attr. It repeats.")
 @click.option(
     "--dataset", "datasets", metavar="PATH", multiple=True, required=True, help="File, folder, glob or URI."
 )
@@ -42,7 +42,7 @@ _SOURCE_FLAGS = ("input", "target", "id", "output", "limit", "encoding")
 @click.option("--dry-run", is_flag=True, help="Check the dataset and show the plan. Runs and writes nothing.")
 @click.help_option("-h", "--help")
 def run(
-    task: str | None,
+    tasks: tuple[str, ...],
     datasets: tuple[str, ...],
     models: tuple[str, ...],
     evaluators: tuple[str, ...],
@@ -69,7 +69,7 @@ def run(
     source = Source(datasets[0] if len(datasets) == 1 else list(datasets), **fields)
     options: Any = flags
     with working(format_, flags["out"]):
-        plan = direct_plan(task, source, evaluators, models, options)
+        plan = direct_plan(tasks, source, evaluators, models, options)
         if dry_run:
             cells = preview(plan)
         else:

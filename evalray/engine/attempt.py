@@ -20,9 +20,9 @@ from evalray.engine.work import Item
 
 @dataclass(eq=False, slots=True)
 class Lane:
-    gate: Gate
+    limit: str
+    gate: Gate = field(default_factory=Gate)
     backlog: deque[Item] = field(default_factory=deque)
-    running: int = 0
     parked: int = 0
     """While any of its items waits for a model, the lane starts no more."""
 
@@ -114,9 +114,7 @@ class Attempt:
         if self._waiting and not self.sending and self.parked_at is None and not self.ended:
             self.parked_at = time.monotonic()
             self.lane.parked += 1
-            self.lane.running -= 1
             self.lane.gate.release()
-            self.host.dispatch_soon()
 
     def end(self, *, cancel: bool) -> None:
         """Gives back its permit, and cancels the model calls that it leaves behind."""
@@ -124,7 +122,6 @@ class Attempt:
         now = self.parked_at or time.monotonic()
         self.item.duration += now - (self.began or now)
         if self.parked_at is None:
-            self.lane.running -= 1
             self.lane.gate.release()
         else:
             self.lane.parked -= 1
@@ -149,7 +146,6 @@ class Attempt:
         self.began += time.monotonic() - self.parked_at
         self.parked_at = None
         self.lane.parked -= 1
-        self.lane.running += 1
         self.host.dispatch_soon()
 
     def _give_up(self, reason: str) -> NoReturn:

@@ -88,7 +88,7 @@ def _join(address: str) -> None:
         raise refusal("expected HOST:PORT, such as 10.0.0.5:6379, or auto.") from None
     except OSError as error:
         raise refusal(f"no Ray head answers there ({error}).") from None
-    if not services.find_node_ids():  # type: ignore[no-untyped-call]
+    if not services.find_node_ids():
         raise refusal("this machine is not a node of a cluster. Run evalray on one, or as a Ray job.")
     try:
         init_quietly(head)

@@ -3,7 +3,6 @@
 It holds no row and does no I/O. Calls to it are serialised: by Ray as an actor, or by a lock inline.
 """
 
-import math
 import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
@@ -17,8 +16,8 @@ from evalray.engine.endpoints import EndpointState
 from evalray.engine.permits import Limit
 from evalray.engine.protocol import (
     RUN_GATE,
-    UNLIMITED,
     Claim,
+    Demand,
     Grant,
     Report,
     Rerun,
@@ -34,12 +33,16 @@ _SILENCE = 30.0
 # The first actor to start would otherwise take the whole cap, and with it all of a small run.
 _HEAD_START = 2.0
 _LONGEST_RETRY = 0.2
+# Of more lanes than this, workers cannot have a block open for each, and a share kept for it would idle.
+_MOST_LANES_KEPT = 32
 
 
 @dataclass
 class _Worker:
     heard: float
     units: dict[str, Unit] = field(default_factory=dict)
+    arriving: dict[str, Unit] = field(default_factory=dict)
+    """Claimed, and not yet part of the worker's demands."""
     in_flight: int = 0
     idle: bool = True
 
@@ -101,7 +104,7 @@ class Coordinator:
             return Claim()
         open_units = Counter(unit.lane for unit in state.units.values())
         unit = self._lanes[min(hungry, key=open_units.__getitem__)].popleft()
-        state.units[unit.id] = unit
+        state.units[unit.id] = state.arriving[unit.id] = unit
         return Claim(unit, self.open(worker, unit.id))
 
     def open(self, worker: str, block: str) -> Rerun | None:
@@ -121,20 +124,21 @@ class Coordinator:
         if state is None:
             return Grant({}, {}, {}, frozenset(), Stop("Another worker has taken this one's place."))
         state.heard, state.in_flight, state.idle = now, report.in_flight, report.idle
+        for block in report.queued:
+            state.arriving.pop(block, None)
         for block in report.closed:
             state.units.pop(block, None)
         self._crashes.clear(worker, report.cleared)
         self._budget.restate(worker, report.reserved_tokens, report.reserved_cost)
-        gates = {
-            name: self._limits[name].lease(worker, demand, self._early_share(name, now))
-            for name, demand in report.gates.items()
-        }
+        lanes: dict[str, int] = {}
+        for name, demands in report.gates.items():
+            lanes |= self._lease(name, worker, demands, now)
         models = {
             endpoint_key(news.endpoint): self._endpoint(news.endpoint).hear(worker, news, now)
             for news in report.models
         }
         given_up = {key: each.given_up for key, each in self._endpoints.items() if each.given_up}
-        return Grant(gates, models, given_up, frozenset(self._dropped), self._stop)
+        return Grant(lanes, models, given_up, frozenset(self._dropped), self._stop)
 
     def reserve(self, worker: str, endpoint: Endpoint, estimate: Usage) -> Reservation:
         """Books one request against the endpoint's rate limits and the run's budget."""
@@ -169,7 +173,7 @@ class Coordinator:
             # Its units stay with it: a worker that is only slow would make them be paid for twice.
             if now - state.heard > _SILENCE:
                 self._reclaim(worker)
-                state.in_flight, state.idle = 0, True
+                state.in_flight, state.idle, state.arriving = 0, True, {}
         notes = self._notes.copy()
         self._notes.clear()
         progress = Progress(
@@ -212,10 +216,18 @@ class Coordinator:
         if report.stop:
             self.stop(report.stop)
 
-    def _early_share(self, gate: str, now: float) -> int:
+    def _lease(self, limit: str, worker: str, demands: dict[str, Demand], now: float) -> dict[str, int]:
+        if limit != RUN_GATE:
+            return self._limits[limit].lease(worker, demands)
+        next_units = [units[0] for units in self._lanes.values() if units]
+        next_units += [unit for state in self._workers.values() for unit in state.arriving.values()]
+        coming = {unit.lane for unit in next_units if unit.needs is None}
         starting = len(self._claimants) < self._actors and now - self._first_claim < _HEAD_START
-        return (
-            math.ceil(self._limits[gate].size / self._actors) if starting and gate == RUN_GATE else UNLIMITED
+        return self._limits[limit].lease(
+            worker,
+            demands,
+            coming if len(coming) <= _MOST_LANES_KEPT else (),
+            self._actors if starting else 1,
         )
 
     def _endpoint(self, endpoint: Endpoint) -> EndpointState:

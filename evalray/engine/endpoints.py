@@ -39,7 +39,7 @@ class EndpointState:
             self._next_token += news.unreserved_tokens * 60 / rate
         self._adapt(news)
         self._check_health(news, now)
-        return self.limit.lease(worker, news.demand)
+        return self.limit.lease(worker, {self._name: news.demand})[self._name]
 
     def reclaim(self, worker: str) -> None:
         self.limit.reclaim(worker)

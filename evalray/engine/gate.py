@@ -47,11 +47,11 @@ class Gate:
                 self.in_use += 1
                 turn.set_result(None)
 
-    def demand(self, queued: int = 0) -> Demand:
+    def demand(self, queued: int = 0, *, blocked: bool = False) -> Demand:
         """An idle gate gives its permits back here and now, since its worker may be about to exit."""
         want = self.in_use + len(self._waiters) + queued
         if self.allowed == UNLIMITED:
             return Demand(self.in_use, want)
         if not want:
             self.allowed = 0
-        return Demand(max(self.allowed, self.in_use), want)
+        return Demand(max(self.allowed, self.in_use), want, blocked)

@@ -1,45 +1,76 @@
 """One limit for the whole run, leased out to workers."""
 
+import math
+from collections import defaultdict
+from collections.abc import Collection
+
 from evalray.engine.protocol import UNLIMITED, Demand
 
 
 def fair_shares(size: int, wants: dict[str, int]) -> dict[str, int]:
     """Max-min fair shares. What nobody wants is spread as headroom, so that new work need not ask."""
-    hungry = sorted((worker for worker in wants if wants[worker]), key=lambda name: min(wants[name], size))
+    hungry = sorted((name for name in wants if wants[name]), key=lambda name: min(wants[name], size))
     shares = dict.fromkeys(wants, 0)
     left = size
-    for index, worker in enumerate(hungry):
-        shares[worker] = min(wants[worker], left // (len(hungry) - index))
-        left -= shares[worker]
-    for index, worker in enumerate(hungry):
+    for index, name in enumerate(hungry):
+        shares[name] = min(wants[name], left // (len(hungry) - index))
+        left -= shares[name]
+    for index, name in enumerate(hungry):
         headroom = left // (len(hungry) - index)
-        shares[worker] += headroom
+        shares[name] += headroom
         left -= headroom
     return shares
 
 
 class Limit:
-    """A permit goes to one worker only after another has reported giving it up, so the sum is exact."""
+    """It is shared fairly among lanes, and each lane's share among workers.
+
+    A permit goes to a new holder only after the last has reported giving it up, so the sum is exact.
+    """
 
     def __init__(self, size: int = UNLIMITED) -> None:
         self.size = size
         self._held: dict[str, int] = {}
-        self._wants: dict[str, int] = {}
+        self._demands: dict[str, dict[str, Demand]] = {}
 
     @property
     def wanted(self) -> int:
-        return sum(self._wants.values())
+        return sum(demand.want for demands in self._demands.values() for demand in demands.values())
 
-    def lease(self, worker: str, demand: Demand, at_most: int = UNLIMITED) -> int:
-        self._wants[worker] = demand.want
-        self._held[worker] = demand.holding
+    def lease(
+        self, worker: str, demands: dict[str, Demand], coming: Collection[str] = (), workers: int = 1
+    ) -> dict[str, int]:
+        """The worker's permits in each of its lanes.
+
+        Lanes with work `coming` keep their share before they ask, since a slow lane would not give it
+        back. No worker gets more than one of `workers` equal parts.
+        """
+        self._demands[worker] = demands
+        self._held[worker] = sum(demand.holding for demand in demands.values())
         if self.size == UNLIMITED:
-            return UNLIMITED
-        free = self.size - sum(held for other, held in self._held.items() if other != worker)
-        granted = max(0, min(fair_shares(self.size, self._wants)[worker], free, at_most))
-        self._held[worker] = max(granted, demand.holding)
+            return dict.fromkeys(demands, UNLIMITED)
+        wants: dict[str, dict[str, int]] = defaultdict(dict)
+        eager = set(coming)
+        for holder, lanes in self._demands.items():
+            for lane, demand in lanes.items():
+                wants[lane][holder] = demand.want
+                if demand.blocked:
+                    eager.discard(lane)
+        totals = {
+            lane: self.size if lane in eager else sum(wants[lane].values())
+            for lane in sorted({*wants, *eager})
+        }
+        shares = fair_shares(self.size, totals)
+        free = max(0, self.size - sum(self._held.values()))
+        granted = {}
+        for lane, demand in demands.items():
+            due = min(fair_shares(shares[lane], wants[lane])[worker], math.ceil(shares[lane] / workers))
+            more = min(max(0, due - demand.holding), free)
+            granted[lane] = min(due, demand.holding + more)
+            self._held[worker] += more
+            free -= more
         return granted
 
     def reclaim(self, worker: str) -> None:
         self._held.pop(worker, None)
-        self._wants.pop(worker, None)
+        self._demands.pop(worker, None)

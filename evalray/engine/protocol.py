@@ -61,6 +61,8 @@ class Demand:
     holding: int
     """The most permits that the worker may use until it reads the answer."""
     want: int
+    blocked: bool = False
+    """The lane waits for a model, and has no use for more."""
 
 
 @dataclass(slots=True)
@@ -92,7 +94,8 @@ class Reservation:
 class Report:
     """Counts are since the last report; demands and reservations are as they stand."""
 
-    gates: dict[str, Demand] = field(default_factory=dict)
+    gates: dict[str, dict[str, Demand]] = field(default_factory=dict)
+    """By limit, then by lane."""
     models: list[ModelNews] = field(default_factory=list)
     in_flight: int = 0
     done: int = 0
@@ -105,6 +108,8 @@ class Report:
     abandoned_threads: int = 0
     cleared: list[str] = field(default_factory=list)
     """Watched rows that ended without killing the process."""
+    queued: list[str] = field(default_factory=list)
+    """Blocks whose rows now count in the demands."""
     closed: list[str] = field(default_factory=list)
     """Blocks whose rows are all committed."""
     dropped: dict[str, str] = field(default_factory=dict)
@@ -115,7 +120,7 @@ class Report:
 
 @dataclass(frozen=True, slots=True)
 class Grant:
-    gates: dict[str, int]
+    lanes: dict[str, int]
     models: dict[tuple[str, str], int]
     given_up: dict[tuple[str, str], str]
     dropped: frozenset[str]

@@ -1,10 +1,9 @@
 """Decides which of a worker's items starts next."""
 
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 
 from evalray.engine.attempt import Lane
-from evalray.engine.gate import Gate
 from evalray.engine.protocol import UNLIMITED, Demand
 from evalray.engine.work import Item, Work
 
@@ -15,7 +14,6 @@ def is_suspect(item: Item) -> bool:
 
 class ItemQueue:
     def __init__(self) -> None:
-        self.gates: dict[str, Gate] = {}
         self.lanes: dict[str, Lane] = {}
         self.alone = False
         """A suspect has the process to itself."""
@@ -24,7 +22,7 @@ class ItemQueue:
 
     def lane(self, work: Work) -> Lane:
         if work.lane not in self.lanes:
-            self.lanes[work.lane] = Lane(self.gates.setdefault(work.gate, Gate()))
+            self.lanes[work.lane] = Lane(work.gate)
         return self.lanes[work.lane]
 
     def add(self, item: Item) -> None:
@@ -37,7 +35,7 @@ class ItemQueue:
             backlog.append(item)
 
     def startable(self, anything_running: bool) -> Iterator[tuple[Item, Lane]]:
-        """Takes a permit for each item that it yields. It goes to the lane with fewest running."""
+        """Takes a permit for each item that it yields."""
         while self._suspects and not self.alone:
             item = self._suspects[0]
             lane = self.lane(item.work)
@@ -49,13 +47,9 @@ class ItemQueue:
             yield self._suspects.popleft(), lane
         if self._isolating:
             return
-        lanes = [lane for lane in self.lanes.values() if lane.backlog and not lane.parked]
-        while lanes:
-            lane = lanes[0] if len(lanes) == 1 else min(lanes, key=lambda each: each.running)
-            if lane.backlog and lane.gate.try_take():
+        for lane in self.lanes.values():
+            while lane.backlog and not lane.parked and lane.gate.try_take():
                 yield lane.backlog.popleft(), lane
-            else:
-                lanes = [each for each in lanes if each.backlog and each.gate.in_use < each.gate.allowed]
 
     def remove(self, unwanted: Callable[[Item], bool]) -> list[Item]:
         removed = []
@@ -71,16 +65,15 @@ class ItemQueue:
         lanes = self.lanes.items()
         return frozenset(name for name, lane in lanes if len(lane.backlog) >= max(enough, lane.gate.allowed))
 
-    def demands(self) -> dict[str, Demand]:
-        demands = {}
-        for name, gate in self.gates.items():
-            queued = sum(item.work.gate == name for item in self._suspects)
+    def demands(self) -> dict[str, dict[str, Demand]]:
+        demands: dict[str, dict[str, Demand]] = defaultdict(dict)
+        suspects = Counter(item.work.lane for item in self._suspects)
+        for name, lane in self.lanes.items():
             if self._isolating:
-                queued = min(queued, 1)
+                queued = int(not self.alone and self._suspects[0].work.lane == name)
             else:
-                lanes = self.lanes.values()
-                queued += sum(len(lane.backlog) for lane in lanes if lane.gate is gate and not lane.parked)
-            demands[name] = gate.demand(queued)
+                queued = suspects[name] + (0 if lane.parked else len(lane.backlog))
+            demands[lane.limit][name] = lane.gate.demand(queued, blocked=self._isolating or lane.parked > 0)
         return demands
 
     @property

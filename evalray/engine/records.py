@@ -48,7 +48,7 @@ class Recorder:
         parts = {
             "task code": self._fingerprint(cell.function),
             "model": fingerprint(model),
-            "settings": fingerprint(dict(cell.settings)),
+            "settings": fingerprint(sorted(cell.settings.items())),
             "version": fingerprint(cell.version),
         }
         stated = {"model": model, "version": cell.version}

@@ -125,7 +125,6 @@ class Runner:
         self._dispatch_due = False
         self._collect()
         for item, lane in self.queue.startable(bool(self.running)):
-            lane.running += 1
             attempt = Attempt(self, item, lane)
             self.running.add(attempt)
             if item.crowd is None:
@@ -226,6 +225,8 @@ class Runner:
         attempt.end(cancel=cancel)
         self.running.discard(attempt)
         item = attempt.item
+        if not attempt.lane.gate.in_use and not attempt.lane.backlog:
+            self.link.urgent.set()  # Its permits are another lane's now.
         if item.crowd is not None:
             self.link.news.cleared.append(item.work.key(item.row))
             self.queue.suspects_running -= is_suspect(item)

@@ -18,7 +18,7 @@ _EARLY_FAILURES = 40
 
 
 class EarlyFailures:
-    """Tells when most of the first rows to start fail alike. Errors are quick, so the first to end mislead."""
+    """Tells when most of the first rows to start fail alike. The first to end would favour errors."""
 
     def __init__(self) -> None:
         self._started = 0
@@ -45,7 +45,7 @@ class Work(ABC):
     group: str
     label: str
     lane: str
-    """Lanes take turns at their gate, so that a slow one cannot starve the rest."""
+    """Lanes get fair shares of their gate, so that a slow one cannot starve the rest."""
     gate: str
     is_async: bool
     timeout: float

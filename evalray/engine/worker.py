@@ -74,6 +74,7 @@ class Worker:
         items = [Item(work, row, batch) for work, row in rows]
         rows.clear()
         self._open += 1
+        self.link.news.queued.append(block)
         try:
             if items:
                 self.runner.submit(items if rerun is None else self._screen(items, rerun))
@@ -92,12 +93,12 @@ class Worker:
         async with link.turn:
             report, link.news = link.news, Report()
             report.gates = runner.queue.demands()
-            report.in_flight = sum(lane.running for lane in runner.queue.lanes.values())
+            report.in_flight = sum(lane.gate.in_use for lane in runner.queue.lanes.values())
             report.idle = not self._open
             self._traffic.report(report)
             grant = await link.ask(link.coordinator.sync, report)
-            for name, allowed in grant.gates.items():
-                gate = runner.queue.gates[name]
+            for name, allowed in grant.lanes.items():
+                gate = runner.queue.lanes[name].gate
                 if allowed < gate.allowed:
                     link.urgent.set()  # Another worker gets these permits only once it is confirmed.
                 gate.allow(allowed)
@@ -114,6 +115,7 @@ class Worker:
         self._committer.close()
 
         async def wind_down() -> None:
+            self.runner.stop(Stop("The run is over."))
             if http := sys.modules.get("evalray.models.http"):
                 await http.close_sessions()
             others = asyncio.all_tasks() - {asyncio.current_task()}

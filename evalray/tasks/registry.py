@@ -2,13 +2,18 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
 from evalray.core.errors import UsageError
 from evalray.core.names import parse_call, resolve
+from evalray.core.secrets import redact
 
 TASKS = {"generate": "evalray.tasks.generate:generate"}
+
+_CREDENTIAL = re.compile(r"(key|token|secret|password)$", re.IGNORECASE)
+_LONGEST_SHOWN = 60
 
 
 def get_task(spec: str | Callable[..., Any]) -> Callable[..., Any]:
@@ -30,6 +35,17 @@ def task_name(task: Callable[..., Any]) -> str:
     """The name in results. It comes from the object, so it does not depend on how that was reached."""
     target = unbound(task)
     return str(getattr(target, "__name__", type(target).__name__))
+
+
+def bound_arguments(task: Callable[..., Any]) -> str:
+    """The variant's name: what tells one use of a task from another. Only plain, short values are in it."""
+    keywords = task.keywords if isinstance(task, functools.partial) else {}
+    shown = {
+        name: repr(value)
+        for name, value in sorted(keywords.items())
+        if isinstance(value, str | int | float) and not _CREDENTIAL.search(name)
+    }
+    return redact(", ".join(f"{name}={text}" for name, text in shown.items() if len(text) <= _LONGEST_SHOWN))
 
 
 def unbound(task: Callable[..., Any]) -> Any:
