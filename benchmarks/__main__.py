@@ -14,7 +14,8 @@ from benchmarks.workloads import WORKLOADS, Figure
 def line(figure: Figure) -> str:
     value = f"{figure.value:,}" if isinstance(figure.value, int) else f"{figure.value:,.3f}"
     verdict = "MISSED" if figure.missed else "met"
-    goal = "" if figure.at_most is None else f"  at most {figure.at_most:,}: {verdict}"
+    bounds = {"at most": figure.at_most, "at least": figure.at_least}
+    goal = "".join(f"  {side} {bound:,}: {verdict}" for side, bound in bounds.items() if bound is not None)
     return f"  {figure.label:<38}{value:>10}{goal}"
 
 

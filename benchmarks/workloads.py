@@ -21,10 +21,12 @@ class Figure:
     label: str
     value: float
     at_most: float | None = None
+    at_least: float | None = None
 
     @property
     def missed(self) -> bool:
-        return self.at_most is not None and self.value > self.at_most
+        above = self.at_most is not None and self.value > self.at_most
+        return above or (self.at_least is not None and self.value < self.at_least)
 
 
 def endpoint(folder: Path, size: int = 20_000) -> list[Figure]:
@@ -47,6 +49,18 @@ def endpoint(folder: Path, size: int = 20_000) -> list[Figure]:
     ]
 
 
+def throttled(folder: Path, size: int = 2_000) -> list[Figure]:
+    """Calls at a cap of 200 to an endpoint that answers 429 above 20 in flight."""
+    with Referee(latency=0.5, capacity=20) as referee:
+        flags = ["--task", "generate", "--model", "openai/x", "--concurrency", "200"]
+        _run(folder, size, flags, OPENAI_BASE_URL=referee.url, OPENAI_API_KEY="unused")
+        stats = referee.stats()
+    return [
+        Figure("requests turned away", stats["throttled"]),
+        Figure("mean calls in flight, of 20", stats["mean_in_flight"], at_least=14),
+    ]
+
+
 def noop(folder: Path, size: int = 200_000) -> list[Figure]:
     """Cases whose task returns its input, against a run of one case, which is all start-up."""
     flags = ["--task", "benchmarks.tasks:echo"]
@@ -60,7 +74,7 @@ def noop(folder: Path, size: int = 200_000) -> list[Figure]:
     ]
 
 
-WORKLOADS: dict[str, Callable[..., list[Figure]]] = {"endpoint": endpoint, "noop": noop}
+WORKLOADS: dict[str, Callable[..., list[Figure]]] = {"endpoint": endpoint, "throttled": throttled, "noop": noop}
 
 
 def _run(folder: Path, size: int, flags: list[str], **variables: str) -> float:

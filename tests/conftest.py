@@ -1,10 +1,13 @@
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.endpoint import Endpoint, echo
 from tests.support.parts import require
+from tests.support.referee import Referee
 
 settings.register_profile(
     "seeded",
@@ -61,3 +64,28 @@ def test_data():
     folder = os.environ.get("EVALRAY_TEST_DATA", "")
     require(os.path.isdir(folder), "EVALRAY_TEST_DATA does not name the folder of test data")
     return Path(folder)
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Starts a scripted endpoint, and makes it the default for `openai/` models."""
+    with ExitStack() as servers:
+
+        def start(respond=echo):
+            server = servers.enter_context(Endpoint(respond))
+            monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+            return server
+
+        yield start
+
+
+@pytest.fixture
+def referee(monkeypatch):
+    with ExitStack() as servers:
+
+        def start(**options):
+            server = servers.enter_context(Referee(**options))
+            monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+            return server
+
+        yield start
