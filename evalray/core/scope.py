@@ -48,6 +48,8 @@ class Scope(Protocol):
     model: Any
     """The model of the current cell, if it has one."""
     epoch: int
+    bucket: Any
+    """Where the spans of a traced case gather. It belongs to `evalray.tracing`."""
 
     async def admit(self, endpoint: Endpoint, estimate: Usage) -> Call:
         """Waits until the endpoint's limits and the budget allow one more request.

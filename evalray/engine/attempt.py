@@ -16,6 +16,7 @@ from evalray.engine.link import Link
 from evalray.engine.protocol import Reservation, Stop
 from evalray.engine.traffic import NOTHING_RESERVED, Line, Traffic
 from evalray.engine.work import Item
+from evalray.tracing.bucket import end_case
 
 
 @dataclass(eq=False, slots=True)
@@ -49,6 +50,7 @@ class Attempt:
         self.loop = host.loop
         self.model = item.work.model
         self.epoch: int = item.row["epoch"]
+        self.bucket: Any = None
         self.began: float | None = None
         """When its clock started, moved on by the time spent parked."""
         self.parked_at: float | None = None
@@ -119,6 +121,7 @@ class Attempt:
     def end(self, *, cancel: bool) -> None:
         """Gives back its permit, and cancels the model calls that it leaves behind."""
         self.ended = True
+        self.item.spans = end_case(self)
         now = self.parked_at or time.monotonic()
         self.item.duration += now - (self.began or now)
         if self.parked_at is None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from evalray.core.evaluator import EvaluationData
 from evalray.core.score import as_score
+from evalray.core.trajectory import revived
 from evalray.core.values import decode, from_json, storable, to_json
 from evalray.datasets.cases import case_fields
 from evalray.engine.failure import Failure
@@ -37,6 +38,8 @@ def evaluation_data(outcome: Row) -> EvaluationData[Any, Any]:
     for column, name in _JSON_FIELDS.items():
         if outcome[column] is not None:
             fields[name] = from_json(outcome[column])
+    if outcome["trajectory"] is not None:
+        fields["actual_trajectory"] = revived(fields["actual_trajectory"])
     return EvaluationData.model_validate(fields)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -96,6 +97,8 @@ class Item:
     duration: float = 0.0
     spending: Row | None = None
     last_reply: Reply | None = None
+    spans: Sequence[Any] = ()
+    """Those of its latest attempt, until its row takes them."""
 
     def spend(self, usage: Usage | None, cost: float | None) -> None:
         amounts = {"model_calls": 1, "cost": cost}

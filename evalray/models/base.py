@@ -17,6 +17,7 @@ from evalray.models.request import Prompt, Request, Tools, as_messages, as_tools
 from evalray.models.retry import send_with_retries
 from evalray.models.standalone import Standalone
 from evalray.models.structured import ObjectT, Schema, json_schema, read_object
+from evalray.tracing.genai import chat_span
 
 _REASK = "That reply could not be used: {fault}. Answer again with only JSON that fits this schema: {schema}"
 
@@ -82,7 +83,10 @@ class Model(ABC):
             None if schema is None else json_schema(schema),
             self._settings_for(settings, scope.epoch),
         )
-        return await on_loop(scope.loop, send_with_retries(scope, self.endpoint, request, self.send))
+        with chat_span(self.name, request.messages, request.tools, request.settings) as span:
+            reply = await on_loop(scope.loop, send_with_retries(scope, self.endpoint, request, self.send))
+            span.set_reply(reply)
+        return reply
 
     def generate_sync(
         self, prompt: Prompt, *, tools: Tools = (), schema: Schema | None = None, **settings: Any

@@ -16,6 +16,7 @@ class Standalone:
     """Both the `Scope` and the `Call` of one `generate`: no limits, and a bounded patience."""
 
     model: Any = None
+    bucket: Any = None
     epoch = 0
 
     def __init__(self, name: str) -> None:

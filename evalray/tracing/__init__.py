@@ -1,0 +1,1 @@
+"""OpenTelemetry spans, routed to the case that made them and mapped to a Session."""

@@ -1,0 +1,60 @@
+"""A tracer provider that follows OpenTelemetry's environment variables and loses no evidence."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+from evalray.core.errors import UsageError
+
+_SDK_LIMIT = 128
+_LIMIT = 100_000
+# The SDK's queue of 2,048 overflows, and drops spans, when a few hundred cases end together.
+_QUEUE = 65_536
+_EXPORTERS = {
+    "http/protobuf": ("http", "'evalray[otlp]'"),
+    "grpc": ("grpc", "opentelemetry-exporter-otlp-proto-grpc"),
+}
+
+
+def new_provider() -> TracerProvider:
+    processor = otlp_processor() if exports_by_environment() else None
+    provider = TracerProvider()
+    if processor:
+        provider.add_span_processor(processor)
+    return provider
+
+
+def exports_by_environment() -> bool:
+    return bool(_otlp_setting("ENDPOINT")) and "otlp" in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp")
+
+
+def otlp_processor(**options: Any) -> BatchSpanProcessor:
+    """`options` go to OpenTelemetry's OTLPSpanExporter."""
+    protocol = _otlp_setting("PROTOCOL") or "http/protobuf"
+    if protocol not in _EXPORTERS:
+        raise UsageError(f'OTEL_EXPORTER_OTLP_PROTOCOL is "{protocol}". Choose from: {", ".join(_EXPORTERS)}.')
+    transport, package = _EXPORTERS[protocol]
+    try:
+        module = import_module(f"opentelemetry.exporter.otlp.proto.{transport}.trace_exporter")
+    except ImportError:
+        raise UsageError(f"Exporting spans over OTLP needs another package: pip install {package}") from None
+    queue = None if os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") else _QUEUE
+    return BatchSpanProcessor(module.OTLPSpanExporter(**options), max_queue_size=queue)
+
+
+def lift_limits(provider: TracerProvider) -> None:
+    """A long conversation takes an event, or several attributes, for each message. Chosen limits stay."""
+    # The SDK has no setter, and the tracers that already exist share this object.
+    limits = provider._span_limits
+    if limits.max_span_attributes == _SDK_LIMIT:
+        limits.max_span_attributes = _LIMIT
+    if limits.max_events == _SDK_LIMIT:
+        limits.max_events = _LIMIT
+
+
+def _otlp_setting(name: str) -> str:
+    specific = os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}")
+    return (specific or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")).strip()
