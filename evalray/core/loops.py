@@ -4,6 +4,7 @@ import asyncio
 import functools
 import threading
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -14,8 +15,11 @@ def start_loop(name: str) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
 
     def serve() -> None:
-        loop.run_forever()
-        loop.close()
+        while not loop.is_closed():
+            # asyncio lets these two out of the loop. The task that raised one has it as its error.
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+                loop.close()
 
     threading.Thread(target=serve, name=name, daemon=True).start()
     return loop

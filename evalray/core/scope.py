@@ -23,6 +23,10 @@ class Endpoint:
     input_price: float | None = None
     output_price: float | None = None
 
+    @property
+    def is_paced(self) -> bool:
+        return bool(self.requests_per_minute or self.tokens_per_minute)
+
     def cost(self, usage: Usage) -> float | None:
         if self.input_price is None and self.output_price is None:
             return None
@@ -43,13 +47,15 @@ class Call(Protocol):
 
 
 class Scope(Protocol):
-    loop: asyncio.AbstractEventLoop
-    """The loop on which `admit` and every model request run."""
     model: Any
     """The model of the current cell, if it has one."""
     epoch: int
     bucket: Any
     """Where the spans of a traced case gather. It belongs to `evalray.tracing`."""
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """The loop on which `admit` and every model request run."""
 
     async def admit(self, endpoint: Endpoint, estimate: Usage) -> Call:
         """Waits until the endpoint's limits and the budget allow one more request.
@@ -62,3 +68,6 @@ class Scope(Protocol):
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("evalray_scope", default=None)
+
+active_runs: dict[object, bool] = {}
+"""The runs that have a worker in this process, each with whether it has a budget."""

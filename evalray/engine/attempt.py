@@ -73,8 +73,10 @@ class Attempt:
         reservation = NOTHING_RESERVED
         try:
             self.check(line)
-            if traffic.is_paced(endpoint):
-                reservation = await traffic.reserve(endpoint, estimate, self.waiting)
+            if traffic.is_paced(line):
+                reservation = await traffic.reserve(
+                    endpoint, estimate, self.waiting, lambda: self.check(line)
+                )
             if self.parked_at is not None:
                 await self._resume()
             self.check(line)
@@ -119,7 +121,7 @@ class Attempt:
             self.lane.gate.release()
 
     def end(self, *, cancel: bool) -> None:
-        """Gives back its permit, and cancels the model calls that it leaves behind."""
+        """Gives back its permit. `cancel` is for one that is cut short, and ends its model calls too."""
         self.ended = True
         self.item.spans = end_case(self)
         now = self.parked_at or time.monotonic()
@@ -128,10 +130,10 @@ class Attempt:
             self.lane.gate.release()
         else:
             self.lane.parked -= 1
-        for caller in self._callers or ():
-            caller.cancel()
-        if cancel and isinstance(self.runs_on, asyncio.Task):
-            self.runs_on.cancel()
+        if cancel:
+            for task in (*(self._callers or ()), self.runs_on):
+                if isinstance(task, asyncio.Task):
+                    task.cancel()
 
     async def _resume(self) -> None:
         gate = self.lane.gate

@@ -18,12 +18,12 @@ class Budget:
 
     def exceeded_by(self, tokens: int, cost: float) -> str | None:
         """Which budget this much more would break, in words for the user."""
-        tokens += sum(held for held, _ in self._reserved.values())
-        cost += sum(held for _, held in self._reserved.values())
-        if self.max_tokens is not None and self.tokens + tokens > self.max_tokens:
-            return f"The token budget is spent: {self.tokens:,} of {self.max_tokens:,}. Raise --token-budget."
-        if self.max_cost is not None and self.cost + cost > self.max_cost:
-            return f"The cost budget is spent: {self.cost:.4g} of {self.max_cost:g}. Raise --cost-budget."
+        held_tokens = sum(held for held, _ in self._reserved.values())
+        held_cost = sum(held for _, held in self._reserved.values())
+        if self.max_tokens is not None and self.tokens + held_tokens + tokens > self.max_tokens:
+            return _spent("token", f"{self.tokens:,} of {self.max_tokens:,}", f"{tokens:,}")
+        if self.max_cost is not None and self.cost + held_cost + cost > self.max_cost:
+            return _spent("cost", f"{self.cost:.4g} of {self.max_cost:g}", f"{cost:.4g}")
         return None
 
     def reserve(self, worker: str, tokens: int, cost: float) -> None:
@@ -35,3 +35,7 @@ class Budget:
         self._reserved.pop(worker, None)
         if tokens:
             self._reserved[worker] = (tokens, cost)
+
+
+def _spent(kind: str, used: str, needed: str) -> str:
+    return f"The {kind} budget is spent: {used} used; the next call may take {needed}. Raise --{kind}-budget."

@@ -1,13 +1,16 @@
 """The stage for evaluators that only compute. They run on the main thread, where signals work."""
 
+import asyncio
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import pyarrow as pa
 
-from evalray.core.errors import StoreError
-from evalray.core.loops import run_sync
+from evalray.core.errors import ModelError, StoreError
+from evalray.core.loops import run_sync, shared_loop
+from evalray.core.messages import Usage
+from evalray.core.scope import Endpoint, StopKind, current_scope
 from evalray.engine import scoring
 from evalray.engine.blocks import Route, route_of
 from evalray.engine.coordinator import Coordinator
@@ -29,6 +32,7 @@ def score_block(block: pa.Table, job: Job, coordinator: Coordinator) -> None:
     name = new_worker_name()
     coordinator.join(name, route.id)
     report = Report(idle=True)
+    scope = current_scope.set(_NoModels())
     try:
         rows = _score(block, route, job, _Watch(coordinator, name, coordinator.open(name, route.id)))
         commit_part(job.folder, job.launch, route.id, to_table(rows, SCORES))
@@ -38,7 +42,26 @@ def score_block(block: pa.Table, job: Job, coordinator: Coordinator) -> None:
     except StoreError as error:
         report.stop = Stop(str(error))
     finally:
+        current_scope.reset(scope)
         coordinator.leave(name, report)
+
+
+class _NoModels:
+    """Calls from this stage would go one at a time, uncounted and outside every limit."""
+
+    model: Any = None
+    bucket: Any = None
+    epoch = 0
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return shared_loop()
+
+    async def admit(self, endpoint: Endpoint, estimate: Usage) -> NoReturn:
+        raise ModelError("An evaluator that calls a model must be async, or have a `concurrency`.")
+
+    def stop_run(self, reason: str, kind: StopKind) -> None:
+        """No call is ever made."""
 
 
 class _Watch:

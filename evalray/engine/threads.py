@@ -1,5 +1,6 @@
 """Threads for users' blocking code. One that never returns holds up neither the run nor the process."""
 
+import contextvars
 import itertools
 import threading
 from collections import deque
@@ -29,11 +30,12 @@ class Threads(ThreadPoolExecutor):
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
+        context = contextvars.copy_context()
 
         def job() -> None:
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(function(*args, **kwargs))
+                    future.set_result(context.run(function, *args, **kwargs))
                 except BaseException as error:
                     future.set_exception(error)
 

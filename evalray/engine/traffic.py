@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from evalray.core.messages import Reply, Usage
 from evalray.core.scope import Endpoint
@@ -18,10 +19,20 @@ class Line:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.gate = Gate(0 if endpoint.max_concurrency else UNLIMITED)
+        self.endpoint = endpoint
         self.news = ModelNews(endpoint)
         self.sending = 0
         self.given_up: str | None = None
-        self.pacing = asyncio.Lock()
+        self.pacing = Gate(1)
+
+    def tighten(self, other: Endpoint) -> None:
+        """One model may be named twice with different limits. The strictest hold for both."""
+        for name in ("max_concurrency", "requests_per_minute", "tokens_per_minute"):
+            ours, theirs = getattr(self.endpoint, name), getattr(other, name)
+            if theirs and theirs < (ours or UNLIMITED):
+                self.endpoint = self.news.endpoint = replace(self.endpoint, **{name: theirs})
+                if name == "max_concurrency":
+                    self.gate.allow(0)
 
 
 class Traffic:
@@ -34,25 +45,33 @@ class Traffic:
 
     def line(self, endpoint: Endpoint) -> Line:
         key = endpoint_key(endpoint)
-        if key not in self._lines:
-            self._lines[key] = Line(endpoint)
-        return self._lines[key]
+        line = self._lines.get(key) or self._lines.setdefault(key, Line(endpoint))
+        if endpoint is not line.endpoint:
+            line.tighten(endpoint)
+        return line
 
-    def is_paced(self, endpoint: Endpoint) -> bool:
-        return self._budgeted or bool(endpoint.requests_per_minute or endpoint.tokens_per_minute)
+    def is_paced(self, line: Line) -> bool:
+        return self._budgeted or line.endpoint.is_paced
 
     async def reserve(
-        self, endpoint: Endpoint, estimate: Usage, waiting: Callable[[], AbstractContextManager[None]]
+        self,
+        endpoint: Endpoint,
+        estimate: Usage,
+        waiting: Callable[[], AbstractContextManager[None]],
+        check: Callable[[], None],
     ) -> Reservation:
         """Waits for leave to send. One call at a time asks, and the others queue behind it."""
-        link, pacing = self._link, self.line(endpoint).pacing
-        if pacing.locked():
+        line = self.line(endpoint)
+        link, pacing = self._link, line.pacing
+        endpoint = replace(
+            line.endpoint, input_price=endpoint.input_price, output_price=endpoint.output_price
+        )
+        if not pacing.try_take():
             with waiting():
-                await pacing.acquire()
-        else:
-            await pacing.acquire()
+                await pacing.take()
         try:
             while True:
+                check()
                 async with link.turn:
                     reservation = await link.ask(link.coordinator.reserve, endpoint, estimate)
                     self._reserved_tokens += reservation.tokens

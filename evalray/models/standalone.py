@@ -6,7 +6,7 @@ from typing import Any
 from evalray.core.errors import ModelError
 from evalray.core.loops import shared_loop
 from evalray.core.messages import Reply, Usage
-from evalray.core.scope import Endpoint, StopKind
+from evalray.core.scope import Endpoint, StopKind, active_runs
 
 WAIT_WHEN_THROTTLED = 600.0
 WAIT_WHEN_UNREACHABLE = 10.0
@@ -25,6 +25,11 @@ class Standalone:
         self._throttled_for = self._unreachable_since = 0.0
 
     async def admit(self, endpoint: Endpoint, estimate: Usage) -> "Standalone":
+        if active_runs and (endpoint.max_concurrency or endpoint.is_paced or any(active_runs.values())):
+            raise ModelError(
+                f"{self._name} was called outside any case, where limits and budgets cannot hold. In a "
+                "thread that a task starts, make the call through contextvars.copy_context().run."
+            )
         return self
 
     def stop_run(self, reason: str, kind: StopKind) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import duckdb
 import pytest
 
-from evalray import Evaluator, Run, Score, evaluate, get_model
+from evalray import Evaluator, Run, RunUnfinished, Score, evaluate, get_model
 from evalray.evaluators import Exact
 from evalray.evaluators.registry import get_evaluator
 from tests.support.endpoint import echo, failure, truncated
@@ -132,7 +132,7 @@ def test_a_sample_projects_the_full_cost_and_counts_towards_it(serve):
     run = evaluate(counted, numbered(50), engine="inline")
 
     sampled = run.score(judge, sample=10, engine="inline")
-    run.score(judge, sample=10, engine="inline")
+    assert run.score(judge, sample=10, engine="inline").projected_cost == 100
     assert len(server.requests) == 10
     rest = run.score(judge, engine="inline")
 
@@ -174,3 +174,21 @@ def test_an_evaluation_that_kills_its_process_is_one_error_row(ray_cluster, eval
     errors = [(row["case_id"], row["error_type"]) for row in run.scores().to_pylist() if row["error"]]
     assert errors == [("7", "ProcessKilled")]
     assert (only_entry(run)["passed"], calls().total()) == (39, 40)
+
+
+def test_a_plain_evaluator_is_told_how_to_call_a_model(serve):
+    server = serve()
+
+    run = evaluate(
+        counted, numbered(1), lambda data: get_model("openai/a").generate_sync("?"), engine="inline"
+    )
+
+    assert "must be async" in run.scores()["error"][0].as_py() and not server.requests
+
+
+def test_scoring_does_not_finish_a_run_whose_own_judge_has_work_left(serve):
+    serve()
+    with pytest.raises(RunUnfinished):
+        evaluate(counted, numbered(20), judge, token_budget=20, out="run", engine="inline")
+
+    assert not Run.open("run").score("exact", engine="inline").run.finished

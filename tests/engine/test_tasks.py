@@ -189,3 +189,18 @@ def test_actors_reserve_the_resources_that_are_asked_for(ray_cluster):
 def test_resources_that_the_machine_lacks_are_refused_at_once(ray_cluster):
     with pytest.raises(UsageError, match="asks for 1 abacus, and this machine has 0"):
         evaluate(plain, numbered(1), resources={"abacus": 1})
+
+
+def test_an_exit_inside_a_child_task_is_that_cases_error():
+    async def task(case):
+        return await asyncio.gather(misbehave_async(case))
+
+    run = evaluate(task, [{"id": name, "input": name} for name in ("exit", "fine")], engine="inline")
+
+    assert {name: row.error_type for name, row in by_id(run).items()} == {"exit": "SystemExit", "fine": None}
+
+
+def test_an_outcome_that_evaluators_could_not_read_is_the_tasks_error():
+    run = evaluate(lambda case: Outcome("x", environment_state={"a": 1}), numbered(1), engine="inline")
+
+    assert "environment_state" in by_id(run)["0"].error
