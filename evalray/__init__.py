@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evalray.agents.agent import Agent as Agent
     from evalray.core.case import Case as Case
     from evalray.core.case import Outcome as Outcome
     from evalray.core.errors import EvalrayError as EvalrayError
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 # Resolved on first use, so that `import evalray` loads neither Ray nor Arrow.
 _EXPORTS = {
+    "Agent": "agents.agent",
     "Case": "core.case",
     "EvalrayError": "core.errors",
     "EvaluationData": "core.evaluator",

@@ -3,7 +3,7 @@
 import asyncio
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from evalray.core.messages import Reply, Usage
 
@@ -65,6 +65,14 @@ class Scope(Protocol):
 
     def stop_run(self, reason: str, kind: StopKind) -> None:
         """Ends the run. The current case leaves no row, even if its task catches the error."""
+
+
+@runtime_checkable
+class Ledger(Protocol):
+    """A scope that keeps accounts, as those of a run do."""
+
+    def record(self, reply: Reply, calls: int) -> None:
+        """Notes the last reply of `calls` requests that bypassed `admit`, with the usage of them all."""
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("evalray_scope", default=None)

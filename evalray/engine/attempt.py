@@ -90,6 +90,12 @@ class Attempt:
         self.host.stop(Stop(reason, kind, at_once=kind == "usage"))
         self.host.abandon(self)
 
+    def record(self, reply: Reply, calls: int) -> None:
+        if not self.ended:
+            self.item.last_reply = reply
+            for number in range(calls):
+                self.item.spend(None if number else reply.usage, None)
+
     def check(self, line: Line) -> None:
         if line.given_up:
             self.host.drop(self.item.work.group, line.given_up)

@@ -7,23 +7,28 @@ from typing import Any
 from evalray.core.errors import UsageError
 from evalray.core.scope import current_scope
 from evalray.models.base import Model
+from evalray.models.strands_wire import is_from_strands
 
 # Imported on first use, so that a run pays only for the providers it has.
 _PROVIDERS = {"openai": ("evalray.models.openai", "OpenAIModel")}
 
 
-def get_model(name: str | Model | None = None, **options: Any) -> Model:
+def get_model(name: str | Model | object = None, **options: Any) -> Model:
     """The model called `provider/name`. Without a name, the one under evaluation, or `EVALRAY_MODEL`.
 
     Options say how to reach it (`base_url`, `api_key`, `api_key_env`, `request_timeout`), how much of
     it to use (`max_concurrency`, `requests_per_minute`, `tokens_per_minute`), what a million tokens
     cost (`input_price`, `output_price`), what to call it (`label`, `revision`) and how it answers
-    (`temperature`, `max_tokens`, `seed` and the like).
+    (`temperature`, `max_tokens`, `seed` and the like). A model object of Strands Agents is wrapped.
     """
     if name is None:
         name = _default_model()
     if isinstance(name, Model):
         return name.with_options(**options) if options else name
+    if is_from_strands(name) and hasattr(name, "stream"):
+        from evalray.models.strands import StrandsModel
+
+        return StrandsModel(name, **options)
     if not isinstance(name, str):
         raise UsageError(f'The model is a {type(name).__qualname__}. Give a name such as "openai/NAME".')
     name = name.strip()
