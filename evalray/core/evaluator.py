@@ -109,6 +109,12 @@ class Evaluator(Generic[InputT, OutputT]):
             object.__setattr__(changed, option, _checked_option(option, value))
         return changed
 
+    def prepare(self) -> None:
+        """Called on the driver before any task, and before the evaluator is sent to the workers.
+
+        It looks up what the evaluator needs, such as a model, and raises UsageError for what cannot work.
+        """
+
     def entry_point(self) -> Callable[[EvaluationData[Any, Any]], Any]:
         """What the engine calls for each outcome."""
         return getattr(self, "evaluate_async", self.evaluate)

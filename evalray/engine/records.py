@@ -30,6 +30,7 @@ class Recorder:
         return [self._cell(cell, scratch) for cell in plan.cells]
 
     def evaluator(self, evaluator: Evaluator[Any, Any], *, added: bool = False) -> EvaluatorRecord:
+        evaluator.prepare()
         return EvaluatorRecord(
             name=evaluator.get_name(),
             fingerprint=self._fingerprint(evaluator),
@@ -51,6 +52,8 @@ class Recorder:
             "settings": fingerprint(sorted(cell.settings.items())),
             "version": fingerprint(cell.version),
         }
+        if cell.trace:
+            parts["tracing"] = fingerprint(True)
         stated = {"model": model, "version": cell.version}
         return CellRecord(
             task=cell.task,

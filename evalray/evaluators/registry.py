@@ -11,14 +11,46 @@ from evalray.core.names import nearest, parse_call, resolve
 
 EVALUATORS = {
     "choice": "evalray.evaluators.choice:Choice",
+    "coherence": "evalray.evaluators.trace_judges:CoherenceEvaluator",
+    "conciseness": "evalray.evaluators.trace_judges:ConcisenessEvaluator",
     "contains": "evalray.evaluators.text:Contains",
+    "correctness": "evalray.evaluators.trace_judges:CorrectnessEvaluator",
+    "equals": "evalray.evaluators.checks:Equals",
     "exact": "evalray.evaluators.text:Exact",
     "f1": "evalray.evaluators.text:F1",
+    "faithfulness": "evalray.evaluators.trace_judges:FaithfulnessEvaluator",
+    "goal_success": "evalray.evaluators.trace_judges:GoalSuccessRateEvaluator",
+    "harmfulness": "evalray.evaluators.trace_judges:HarmfulnessEvaluator",
+    "helpfulness": "evalray.evaluators.trace_judges:HelpfulnessEvaluator",
+    "image_correctness": "evalray.evaluators.image_judges:MultimodalCorrectnessEvaluator",
+    "image_faithfulness": "evalray.evaluators.image_judges:MultimodalFaithfulnessEvaluator",
+    "image_instruction_following": "evalray.evaluators.image_judges:MultimodalInstructionFollowingEvaluator",
+    "image_quality": "evalray.evaluators.image_judges:MultimodalOverallQualityEvaluator",
+    "image_rubric": "evalray.evaluators.image_judges:MultimodalOutputEvaluator",
+    "instruction_following": "evalray.evaluators.trace_judges:InstructionFollowingEvaluator",
+    "interactions": "evalray.evaluators.rubric_judges:InteractionsEvaluator",
     "json_equal": "evalray.evaluators.structured:JsonEqual",
     "json_schema": "evalray.evaluators.structured:JsonSchema",
     "numeric": "evalray.evaluators.numeric:Numeric",
+    "refusal": "evalray.evaluators.trace_judges:RefusalEvaluator",
     "regex": "evalray.evaluators.text:Regex",
+    "relevance": "evalray.evaluators.trace_judges:ResponseRelevanceEvaluator",
+    "rubric": "evalray.evaluators.rubric_judges:OutputEvaluator",
+    "skill_following": "evalray.evaluators.trace_judges:SkillInstructionFollowingEvaluator",
+    "skill_invoked": "evalray.evaluators.checks:SkillInvoked",
+    "skill_selection": "evalray.evaluators.trace_judges:SkillSelectionAccuracyEvaluator",
+    "starts_with": "evalray.evaluators.checks:StartsWith",
+    "state_equals": "evalray.evaluators.checks:StateEquals",
+    "stereotyping": "evalray.evaluators.trace_judges:StereotypingEvaluator",
+    "structured_similarity": "evalray.evaluators.similarity:StructuredOutputSimilarity",
+    "tool_called": "evalray.evaluators.checks:ToolCalled",
+    "tool_parameters": "evalray.evaluators.trace_judges:ToolParameterAccuracyEvaluator",
+    "tool_selection": "evalray.evaluators.trace_judges:ToolSelectionAccuracyEvaluator",
+    "trajectory": "evalray.evaluators.rubric_judges:TrajectoryEvaluator",
+    "trajectory_match": "evalray.evaluators.matching:TrajectoryMatch",
 }
+EVALUATOR_TYPES = {target.partition(":")[2]: target for target in EVALUATORS.values()}
+"""The built-in evaluators by class name, as experiment files give them."""
 
 
 def get_evaluator(spec: str | Evaluator[Any, Any] | Callable[..., Any]) -> Evaluator[Any, Any]:
@@ -28,6 +60,9 @@ def get_evaluator(spec: str | Evaluator[Any, Any] | Callable[..., Any]) -> Evalu
     if isinstance(spec, str):
         name, arguments = parse_call(spec)
         found = resolve(name, EVALUATORS, "evaluator")
+        # The name of a StateEquals is that of its state, which only the user knows.
+        if name in EVALUATORS and name != "state_equals":
+            arguments.setdefault("name", name)
     else:
         name = getattr(spec, "__name__", type(spec).__name__)
     try:

@@ -18,6 +18,14 @@ def target_of(data: Data) -> Any:
     return data.expected_output
 
 
+def graded_output(data: Data) -> Any:
+    """The output as it is, except that reasoning goes, and with it the blank lines that follow it."""
+    output = data.actual_output
+    if not isinstance(output, str) or (answer := data.answer) == output:
+        return output
+    return answer.lstrip()
+
+
 def alternatives(target: Any) -> list[Any]:
     """A list stands for any of its items."""
     if not isinstance(target, list | tuple):

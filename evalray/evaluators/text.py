@@ -5,14 +5,25 @@ import string
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from evalray.core.errors import UsageError
 from evalray.core.evaluator import NamedEvaluator
 from evalray.core.score import UNPARSED, Score
 from evalray.core.values import as_text
+from evalray.evaluators.listing import Check
 from evalray.evaluators.structured import same_json
-from evalray.evaluators.targets import Data, alternatives, check_flag, is_blank, shown, target_of, unparsed
+from evalray.evaluators.targets import (
+    Data,
+    alternatives,
+    check_flag,
+    graded_output,
+    is_blank,
+    shown,
+    target_of,
+    unparsed,
+)
 
 _ARTICLES = {"a", "an", "the"}
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -52,26 +63,30 @@ class Exact(NamedEvaluator):
 
 
 @dataclass(frozen=True)
-class Contains(NamedEvaluator):
+class Contains(Check):
     """Passes when the answer holds `value`, or without one the target."""
 
     value: Any = None
     case_sensitive: bool = True
-    name: str | None = field(default="contains", kw_only=True)
 
     def __post_init__(self) -> None:
         check_flag("case_sensitive", self.case_sensitive)
         if self.value in ("", [], ()):
             raise UsageError("value is empty. Give the text to look for, or leave it out to use the target.")
 
-    def evaluate(self, data: Data) -> Score:
-        wanted = alternatives(target_of(data) if self.value is None else self.value)
+    def score(self, data: Data) -> Score:
         if self.value is None:
-            wanted = [as_text(target).strip() for target in wanted]
-        answer = _comparable(data.answer, self.case_sensitive)
-        if is_blank(answer):
-            return unparsed("answer")
-        return Score(passed=any(_comparable(each, self.case_sensitive) in answer for each in wanted))
+            fold, text = partial(_comparable, case_sensitive=self.case_sensitive), data.answer
+            wanted = [as_text(target).strip() for target in alternatives(target_of(data))]
+        else:
+            # A given value is matched literally, so that scores equal those of Strands Evals.
+            fold, text = partial(str if self.case_sensitive else str.lower), str(graded_output(data))
+            listed = self.value if isinstance(self.value, list | tuple) else [self.value]
+            wanted = [as_text(each) for each in listed]
+        text = fold(text)
+        if any(each and fold(each) in text for each in wanted):
+            return Score(passed=True)
+        return unparsed("answer") if is_blank(data.answer) else Score(passed=False)
 
 
 @dataclass(frozen=True)
