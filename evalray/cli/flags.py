@@ -13,6 +13,10 @@ format_flag = click.option(
     "--format", "format_", type=click.Choice(["table", "json"]), default="table", help="Default: table."
 )
 
+trace_flag = click.option(
+    "--trace", is_flag=True, default=None, help="Store each case's spans, and give them to evaluators."
+)
+
 _RUN_FLAGS = [
     click.option("--concurrency", type=COUNT, metavar="N", help="Most calls at once, in all. Default: 32."),
     click.option("--actors", type=COUNT, metavar="N", help="Worker processes. Default: chosen to fit."),

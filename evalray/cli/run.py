@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evalray.cli.exits import fail_on_errors
-from evalray.cli.flags import COUNT, parse_resources, run_flags
+from evalray.cli.flags import COUNT, parse_resources, run_flags, trace_flag
 
 if TYPE_CHECKING:
     from evalray.store.manifest import CellRecord
@@ -38,6 +38,7 @@ _SOURCE_FLAGS = ("input", "target", "id", "output", "limit", "encoding")
     callback=parse_resources,
     help="What each actor reserves: CPU, GPU, memory in bytes, or a custom resource.",
 )
+@trace_flag
 @run_flags
 @click.option("--dry-run", is_flag=True, help="Check the dataset and show the plan. Runs and writes nothing.")
 @click.help_option("-h", "--help")

@@ -31,6 +31,7 @@ class RunOptions(TypedDict, total=False):
     wait_for_model: float | None
     token_budget: int | None
     cost_budget: float | None
+    trace: bool | None
 
 
 _Count = Annotated[int, Field(ge=1)]
@@ -56,6 +57,7 @@ class _Checked(BaseModel):
     wait_for_model: _Amount | None = None
     token_budget: _Count | None = None
     cost_budget: Annotated[float, Field(gt=0)] | None = None
+    trace: bool | None = None
 
 
 def _checked(options: RunOptions) -> dict[str, Any]:

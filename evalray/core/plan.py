@@ -37,6 +37,8 @@ class Cell:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """JSON values that shape the work. They are fingerprinted and stored, so they hold no secret."""
     case_type: type[Case[Any, Any]] = Case
+    trace: bool = False
+    """Collects every case's spans. Their Session is the trajectory, unless the task gives one."""
 
     def __post_init__(self) -> None:
         check_evaluator_names(self.evaluators)

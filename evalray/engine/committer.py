@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from evalray.engine.work import Batch, Row, to_table
+from evalray.engine.work import SPANS, Batch, Row, to_table
 from evalray.store.journal import Journal
 from evalray.store.schema import SCHEMAS
+from evalray.tracing.rows import span_columns
 
 _INTERVAL = 1.0
 # A block that ends asks for a commit at once, and quick blocks would make a great many files.
@@ -61,8 +62,9 @@ class Committer:
         if not batches:
             return False
         try:
-            table = to_table([row for rows in batches.values() for row in rows], SCHEMAS[self._table])
-            self._journal.commit(**{self._table: table})
+            finished = [row for rows in batches.values() for row in rows]
+            table = to_table(finished, SCHEMAS[self._table])
+            self._journal.commit(**{self._table: table}, spans=_take_spans(finished))
         except Exception as error:  # This thread has no caller to raise to.
             self._done(0, 0, error)
             return True
@@ -76,3 +78,8 @@ class Committer:
         for batch, rows in batches.items():
             batch.tables.append(table.slice(start, len(rows)))
             start += len(rows)
+
+
+def _take_spans(outcomes: list[Row]) -> pa.Table | None:
+    rows = [outcome | span_columns(span) for outcome in outcomes for span in outcome.pop(SPANS, ())]
+    return to_table(rows, SCHEMAS["spans"]) if rows else None

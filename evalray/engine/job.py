@@ -73,6 +73,7 @@ class TaskCode:
     timeout: float
     retries: int
     stops_early: bool
+    trace: bool = False
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,8 @@ class TaskStage:
         try:
             function = await self._build(code.function) if code.function else None
             model, case_type = code.client.open(), code.case_type.open()
+            if code.trace:
+                await asyncio.to_thread(_start_tracing)
         except (Exception, SystemExit) as error:
             raise SetUpError(f'The task "{cell.task}"', error) from error
         self._works[unit.cell] = work = TaskWork(
@@ -118,6 +120,7 @@ class TaskStage:
             early=EarlyFailures() if code.stops_early else None,
             function=function,
             case_type=case_type,
+            trace=code.trace,
             outcome_ids=self._outcome_ids,
             constants={
                 "task": cell.task,
@@ -141,3 +144,10 @@ class TaskStage:
                 function = function() if on_loop else await asyncio.to_thread(function)
             self._functions[parcel] = function
         return self._functions[parcel]
+
+
+def _start_tracing() -> None:
+    """Comes after the task is loaded, since its module may set a tracer provider of its own."""
+    from evalray.tracing.collector import install
+
+    install()

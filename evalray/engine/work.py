@@ -13,6 +13,8 @@ from evalray.core.messages import Reply, Usage
 from evalray.engine.failure import Failure
 
 Row = dict[str, Any]
+SPANS = "spans"
+"""The key under which an outcome's row takes its spans to the committer."""
 
 _EARLY_ROWS = 50
 _EARLY_FAILURES = 40

@@ -154,7 +154,12 @@ def _json(value: Any) -> str:
 
 def _definitions(tools: Sequence[ToolSpec]) -> str | None:
     definitions = [
-        {"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        {
+            "type": "function",
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": tool.parameters,
+        }
         for tool in tools
     ]
     return _json(definitions) if definitions else None

@@ -3,9 +3,10 @@
 import os
 from importlib import import_module
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SimpleSpanProcessor
 
 from evalray.core.errors import UsageError
 
@@ -18,24 +19,32 @@ _EXPORTERS = {
     "grpc": ("grpc", "opentelemetry-exporter-otlp-proto-grpc"),
 }
 
+_added: WeakKeyDictionary[TracerProvider, list[tuple[str, dict[str, Any]]]] = WeakKeyDictionary()
+
 
 def new_provider() -> TracerProvider:
-    processor = otlp_processor() if exports_by_environment() else None
     provider = TracerProvider()
-    if processor:
-        provider.add_span_processor(processor)
+    if _otlp_setting("ENDPOINT") and "otlp" in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp"):
+        add_exporter(provider, "otlp", {})
     return provider
 
 
-def exports_by_environment() -> bool:
-    return bool(_otlp_setting("ENDPOINT")) and "otlp" in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp")
+def add_exporter(provider: TracerProvider, kind: str, options: dict[str, Any]) -> None:
+    """Adds a `console` or `otlp` exporter, once: a provider cannot give one up again."""
+    added = _added.setdefault(provider, [])
+    if (kind, options) not in added:
+        provider.add_span_processor(
+            _otlp(options) if kind == "otlp" else SimpleSpanProcessor(ConsoleSpanExporter(**options))
+        )
+        added.append((kind, options))
 
 
-def otlp_processor(**options: Any) -> BatchSpanProcessor:
-    """`options` go to OpenTelemetry's OTLPSpanExporter."""
+def _otlp(options: dict[str, Any]) -> BatchSpanProcessor:
     protocol = _otlp_setting("PROTOCOL") or "http/protobuf"
     if protocol not in _EXPORTERS:
-        raise UsageError(f'OTEL_EXPORTER_OTLP_PROTOCOL is "{protocol}". Choose from: {", ".join(_EXPORTERS)}.')
+        raise UsageError(
+            f'OTEL_EXPORTER_OTLP_PROTOCOL is "{protocol}". Choose from: {", ".join(_EXPORTERS)}.'
+        )
     transport, package = _EXPORTERS[protocol]
     try:
         module = import_module(f"opentelemetry.exporter.otlp.proto.{transport}.trace_exporter")

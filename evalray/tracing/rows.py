@@ -30,7 +30,11 @@ def span_columns(span: "ReadableSpan") -> dict[str, Any]:
     """A span that was still open when its case ended has the status `unfinished`, and no end."""
     finished = span.end_time is not None
     events = [
-        {"name": event.name, "time": moment(event.timestamp).isoformat(), "attributes": event.attributes or {}}
+        {
+            "name": event.name,
+            "time": moment(event.timestamp).isoformat(),
+            "attributes": event.attributes or {},
+        }
         for event in span.events
     ]
     return span_ids(span) | {
@@ -47,8 +51,10 @@ def span_columns(span: "ReadableSpan") -> dict[str, Any]:
 
 def plain(value: Any) -> Any:
     """An attribute's value as strict JSON can hold it."""
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, int):
         return value
+    if isinstance(value, str):
+        return value if value.isascii() else storable(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, bytes):

@@ -13,7 +13,7 @@ class RecordingScope:
     """A Scope and its Call. It never waits, and gives a model up at the 15th failure to connect."""
 
     def __init__(self, loop):
-        self.loop, self.model, self.epoch = loop, None, 0
+        self.loop, self.model, self.epoch, self.bucket = loop, None, 0, None
         self.events, self.waits, self.estimates, self.stops = [], [], [], []
 
     async def admit(self, endpoint, estimate):

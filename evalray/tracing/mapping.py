@@ -1,0 +1,139 @@
+"""From OpenTelemetry spans to a Session. Each span is read by the convention that it follows."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from evalray.core.trajectory import (
+    AgentInvocationSpan,
+    BaseSpan,
+    InferenceSpan,
+    Session,
+    Span,
+    SpanInfo,
+    ToolCall,
+    ToolExecutionSpan,
+    ToolResult,
+    Trace,
+)
+from evalray.tracing.payloads import Reading, conversation, instructions, last_text
+from evalray.tracing.read_genai import read_genai
+from evalray.tracing.read_openinference import read_openinference
+from evalray.tracing.rows import moment, plain, span_ids
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
+
+
+@dataclass(eq=False)
+class _Node:
+    span: "ReadableSpan"
+    reading: Reading
+    parent: "_Node | None" = None
+
+    def agent(self) -> "_Node | None":
+        above = self.parent
+        while above and above.reading.operation != "invoke_agent":
+            above = above.parent
+        return above
+
+
+def to_session(spans: Iterable["ReadableSpan"], session_id: str) -> Session:
+    """Keeps agent turns, model calls and tool calls. Traces and spans are in the order they finished."""
+    by_trace: dict[int, list[ReadableSpan]] = defaultdict(list)
+    for span in spans:
+        if span.end_time is not None:
+            by_trace[span.context.trace_id].append(span)
+    traces = []
+    for trace_id, members in by_trace.items():
+        nodes = _tree(members)
+        if mapped := [_mapped(node, nodes, session_id) for node in nodes]:
+            traces.append(Trace(spans=mapped, trace_id=f"{trace_id:032x}", session_id=session_id))
+    return Session(traces=traces, session_id=session_id)
+
+
+def as_one_turn(session: Session, prompt: str, response: str) -> Session:
+    """Where a task called models or tools with no agent around them, the task itself is the agent."""
+    spans: list[Any] = session.spans_of(BaseSpan)
+    if not spans or session.spans_of(AgentInvocationSpan):
+        return session
+    trace_id = session.traces[0].trace_id
+    info = SpanInfo(
+        trace_id=trace_id,
+        session_id=session.session_id,
+        start_time=min(span.span_info.start_time for span in spans),
+        end_time=max(span.span_info.end_time for span in spans),
+    )
+    turn = AgentInvocationSpan(
+        span_info=info,
+        user_prompt=prompt,
+        agent_response=response,
+        available_tools=[],
+        metadata={"inferred": True},
+    )
+    trace = Trace(spans=[*spans, turn], trace_id=trace_id, session_id=session.session_id)
+    return Session(traces=[trace], session_id=session.session_id)
+
+
+def _read(span: "ReadableSpan") -> Reading | None:
+    attributes = plain(span.attributes or {})
+    events = [(event.name, plain(event.attributes or {})) for event in span.events]
+    genai = read_genai(attributes, events)
+    if genai and (genai.turns or genai.replies or genai.result):
+        return genai
+    # Some instrumentors name the operation in both conventions, and give its content in only one.
+    return read_openinference(attributes, span.name) or genai
+
+
+def _tree(spans: list["ReadableSpan"]) -> list[_Node]:
+    """The spans that a Session keeps, each under the nearest kept span above it."""
+    parents = {span.context.span_id: span.parent.span_id if span.parent else None for span in spans}
+    nodes = {span.context.span_id: _Node(span, reading) for span in spans if (reading := _read(span))}
+
+    def above(span_id: int) -> _Node | None:
+        parent = parents.get(span_id)
+        while parent is not None and parent not in nodes:
+            parent = parents.get(parent)
+        return None if parent is None else nodes[parent]
+
+    # LangChain and LlamaIndex report an agent's turn as their outermost chain.
+    has_agent = any(node.reading.operation == "invoke_agent" for node in nodes.values())
+    chains = {key: above(key) is None for key, node in nodes.items() if node.reading.operation == "chain"}
+    for key, outermost in chains.items():
+        if outermost and not has_agent:
+            nodes[key].reading = replace(nodes[key].reading, operation="invoke_agent")
+        else:
+            del nodes[key]
+    for key, node in nodes.items():
+        node.parent = above(key)
+    return list(nodes.values())
+
+
+def _mapped(node: _Node, nodes: list[_Node], session_id: str) -> Span:
+    span, reading = node.span, node.reading
+    ids = span_ids(span) | {"parent_span_id": node.parent and span_ids(node.parent.span)["span_id"]}
+    info = SpanInfo(
+        **ids, session_id=session_id, start_time=moment(span.start_time), end_time=moment(span.end_time)
+    )
+    error = None if span.status.is_ok else plain(span.status.description) or "error"
+    if call := reading.call:
+        return ToolExecutionSpan(
+            span_info=info,
+            tool_call=ToolCall(name=call.name, arguments=call.arguments, tool_call_id=call.tool_call_id),
+            tool_result=ToolResult(content=reading.result, error=error, tool_call_id=call.tool_call_id),
+        )
+    metadata = {"error": error} if error else {}
+    if reading.operation == "chat":
+        messages = conversation([*reading.turns, *reading.replies])
+        return InferenceSpan(span_info=info, messages=messages, metadata=metadata)
+    # Many libraries put the tools and the instructions only on the agent's model calls.
+    sources = [reading, *(n.reading for n in nodes if n.reading.operation == "chat" and n.agent() is node)]
+    return AgentInvocationSpan(
+        span_info=info,
+        user_prompt=last_text(reading.turns, "user"),
+        agent_response=last_text(reading.replies, "assistant"),
+        available_tools=next((each.tools for each in sources if each.tools), []),
+        system_prompt=next((text for each in sources if (text := instructions(each.turns))), None),
+        metadata=metadata,
+    )
