@@ -68,9 +68,9 @@ class StructuredOutputSimilarity(Check):
         return not counts.get("fa")
 
     def _kind(self) -> type[BaseModel]:
-        kind: Any = (
-            resolve(self.model_cls, {}, "class") if isinstance(self.model_cls, str) else self.model_cls
-        )
+        kind: Any = self.model_cls
+        if isinstance(kind, str):
+            kind = resolve(kind, {}, "class")
         is_model = isinstance(kind, type) and issubclass(kind, BaseModel) and not issubclass(kind, RootModel)
         if not (is_model and kind.model_fields):
             raise UsageError(f"model_cls is {shown(kind)}. Give a pydantic class with named fields.")

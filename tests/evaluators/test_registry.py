@@ -12,6 +12,15 @@ from evalray.evaluators.registry import EVALUATORS, get_evaluator
 
 DATA = EvaluationData(input="q", actual_output="four", expected_output="four")
 
+NEEDED = {
+    **dict.fromkeys(("rubric", "image_rubric", "trajectory", "interactions"), "(rubric=x)"),
+    "skill_invoked": "(skill_name=x)",
+    "starts_with": "(value=x)",
+    "state_equals": "(name=state_equals)",
+    "structured_similarity": "(model_cls=evalray.core.trajectory:ToolConfig)",
+    "tool_called": "(tool_name=x)",
+}
+
 
 def of_data(data):
     return data.answer == "four"
@@ -45,7 +54,7 @@ class Longer(Evaluator):
 
 @pytest.mark.parametrize("name", EVALUATORS)
 def test_a_built_in_reports_under_its_short_name(name):
-    assert get_evaluator(name).get_name() == name
+    assert get_evaluator(name + NEEDED.get(name, "")).get_name() == name
 
 
 @pytest.mark.parametrize(
@@ -83,7 +92,7 @@ def test_a_users_function_instance_or_factory_takes_arguments_and_options(tmp_pa
         None,
         2,
     )
-    assert get_evaluator("own-checks.py:mentions(word=our)").evaluate(DATA).passed
+    assert get_evaluator("own-checks.py:mentions(word=our)").evaluate(DATA)[0].test_pass
     assert get_evaluator("own-checks.py:ready(name=x)").get_name() == "x"
 
 
@@ -105,6 +114,12 @@ def test_a_users_function_instance_or_factory_takes_arguments_and_options(tmp_pa
         ("choice(letters=4)", "capital letters"),
         ("json_schema(schema={'type': 'text'})", r"not valid at \$.type"),
         ("json_schema(schema=absent.json)", "Cannot read the schema file 'absent.json'"),
+        ("rubric(rubric='')", "rubric is ''"),
+        ("rubric(rubric=x, tools=[1])", "calls no tools"),
+        ("helpfulness(concurrency=0)", "concurrency is 0"),
+        ("helpfulness(reasks=-1)", "reasks is -1"),
+        ("trajectory_match(mode=sorted)", "exact, in_order, any_order"),
+        ("trajectory_match(expected=search)", "Give a list of tool names"),
         (3, "cannot score"),
         (Evaluator, "no evaluate method"),
         (lambda a, b, c: True, "missing a required argument: 'c'"),
