@@ -4,12 +4,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from evalray.core.case import Case, Outcome
+from pydantic import BaseModel
+
+from evalray.core.case import Case, EnvironmentState, Outcome
+from evalray.core.scope import current_scope
 from evalray.core.values import encode, storable, to_json
 from evalray.datasets.cases import to_case
 from evalray.engine.failure import Failure
-from evalray.engine.work import Item, Row, Work
+from evalray.engine.work import SPANS, Item, Row, Work
+from evalray.tracing.bucket import case_bucket
 
+_SESSION_ID = "session_id"
 _JSON_COLUMNS = {
     "metadata": "output_metadata",
     "trajectory": "trajectory",
@@ -25,11 +30,16 @@ class TaskWork(Work):
     constants: Row
     """The columns that every outcome of the cell shares on this worker."""
     outcome_ids: Iterator[str]
+    trace: bool = False
 
     def call(self, row: Row) -> Any:
         if self.function is None:
             return _recorded()
-        return self.function(to_case(row, self.case_type))
+        case = to_case(row, self.case_type)
+        if self.trace and (scope := current_scope.get()):
+            case_bucket(scope)
+            row[_SESSION_ID] = case.session_id
+        return self.function(case)
 
     def success(self, item: Item, result: Any) -> Row:
         columns: Row = {"status": "ok"}
@@ -38,6 +48,8 @@ class TaskWork(Work):
                 columns |= _reported(result)
                 result = result.output
             columns["output"], columns["output_type"] = encode(result)
+            if self.trace and "trajectory" not in columns:
+                columns["trajectory"] = _traced(item, item.row | columns)
         return self._outcome(item, columns)
 
     def failure(self, item: Item, failure: Failure) -> Row:
@@ -58,6 +70,8 @@ class TaskWork(Work):
             row |= item.spending
             row["finish_reason"] = reply.finish_reason and storable(reply.finish_reason)
             row["reasoning"] = reply.reasoning and storable(reply.reasoning)
+        if item.spans:
+            row[SPANS], item.spans = item.spans, ()
         row |= columns
         return row
 
@@ -66,7 +80,22 @@ async def _recorded() -> None:
     """The answer is in the row already."""
 
 
+class _Reported(BaseModel, title="Outcome"):
+    metadata: dict[Any, Any] | None
+    interactions: list[dict[str, Any]] | None
+    environment_state: list[EnvironmentState] | None
+
+
+def _traced(item: Item, row: Row) -> str:
+    from evalray.tracing.mapping import as_one_turn, to_session
+
+    session = to_session(item.spans, row[_SESSION_ID])
+    return to_json(as_one_turn(session, row["input"] or "", row["output"] or ""))
+
+
 def _reported(outcome: Outcome) -> Row:
+    # What evaluators could not read is the task's error, not theirs.
+    _Reported.model_validate(outcome, from_attributes=True)
     columns: Row = {}
     for field, column in _JSON_COLUMNS.items():
         if (value := getattr(outcome, field)) is not None:

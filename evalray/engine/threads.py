@@ -25,7 +25,9 @@ class Threads(ThreadPoolExecutor):
         try:
             self._idle.pop()
         except IndexError:
-            threading.Thread(target=self._serve, name=f"evalray-{next(self._numbers)}", daemon=True).start()
+            thread = threading.Thread(target=self._serve, name=f"evalray-{next(self._numbers)}", daemon=True)
+            # It outlives the case that needed it, and tracing would have it hold on to that case's spans.
+            contextvars.Context().run(thread.start)
         self._jobs.put(job)
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:

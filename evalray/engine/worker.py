@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from evalray.core.errors import StoreError
 from evalray.core.loops import run_sync, start_loop
+from evalray.core.scope import active_runs
 from evalray.engine.committer import Committer
 from evalray.engine.coordinator import Coordinator
 from evalray.engine.failure import Failure
@@ -49,6 +50,7 @@ class Worker:
             self.loop, self.link, self._traffic, self._committer, self._threads, self.changed
         )
         self._open = 0
+        active_runs[self] = job.budgeted
         self._reporting = asyncio.run_coroutine_threadsafe(self._keep_reporting(), self.loop)
 
     def serve(self, work: Coroutine[Any, Any, T], otherwise: T) -> T:
@@ -84,6 +86,8 @@ class Worker:
         finally:
             self._open -= 1
         self.link.news.closed.append(block)
+        if not self._open and "evalray.tracing.collector" in sys.modules:
+            await asyncio.to_thread(_flush_spans)
         # Ray may end the actor as soon as its last block is handed back.
         await self.sync()
         return batch.tables
@@ -111,6 +115,7 @@ class Worker:
 
     def close(self) -> None:
         """For the inline engine. An actor ends with its process."""
+        active_runs.pop(self, None)
         self._reporting.cancel()
         self._committer.close()
 
@@ -168,6 +173,12 @@ class Worker:
 
         with suppress(RuntimeError):  # The loop of an inline worker may have closed.
             self.loop.call_soon_threadsafe(count)
+
+
+def _flush_spans() -> None:
+    from evalray.tracing.collector import flush
+
+    flush()
 
 
 class SetUpError(Exception):

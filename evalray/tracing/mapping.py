@@ -112,7 +112,7 @@ def _tree(spans: list["ReadableSpan"]) -> list[_Node]:
 
 def _mapped(node: _Node, nodes: list[_Node], session_id: str) -> Span:
     span, reading = node.span, node.reading
-    ids = span_ids(span) | {"parent_span_id": node.parent and span_ids(node.parent.span)["span_id"]}
+    ids = span_ids(span) | {"parent_span_id": span_ids(node.parent.span)["span_id"] if node.parent else None}
     info = SpanInfo(
         **ids, session_id=session_id, start_time=moment(span.start_time), end_time=moment(span.end_time)
     )

@@ -15,7 +15,8 @@ from evalray.tracing.bucket import Bucket, chosen_bucket, current_bucket
 @functools.cache
 def follow_threads() -> None:
     """Wraps `Thread.start` and `ThreadPoolExecutor.submit`. Code that is not traced passes straight by."""
-    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+    start = threading.Thread.start
+    submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
     @functools.wraps(start)
     def traced_start(thread: threading.Thread) -> None:

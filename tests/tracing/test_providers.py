@@ -55,7 +55,8 @@ def test_an_untraced_run_never_imports_opentelemetry(serve):
     script = """
         import sys
         from evalray import evaluate
-        run = evaluate("generate", [{"input": "a", "target": "a"}], "exact", models="openai/m", engine="inline")
+        cases = [{"input": "a", "target": "a"}]
+        run = evaluate("generate", cases, "exact", models="openai/m", engine="inline")
         print([r.output for r in run.results()], len(run.spans()), "opentelemetry" in sys.modules)
     """
     assert printed_by(script) == "['a'] 0 False"
@@ -76,7 +77,8 @@ def test_the_users_provider_keeps_exporting_and_long_spans_are_whole():
         with collect() as bucket:
             tracer.start_span("inside", attributes={str(n): n for n in range(500)}).end()
         tracer.start_span("outside").end()
-        print([span.name for span in exporter.get_finished_spans()], [len(s.attributes) for s in bucket.spans()])
+        sizes = [len(span.attributes) for span in bucket.spans()]
+        print([span.name for span in exporter.get_finished_spans()], sizes)
     """
     assert printed_by(script) == "['inside', 'outside'] [500]"
 

@@ -133,7 +133,8 @@ def test_a_case_that_times_out_shows_where_it_hung_and_keeps_no_later_span():
     done.wait()
     found = [(row["name"], row["status"], row["end_time"] is None) for row in stored_spans(run)["0"]]
     assert found == [("quick", "unset", False), ("stuck", "unfinished", True)]
-    assert not [span for span in spans_in_memory() if span.name in ("quick", "too late")]
+    with tracer.start_as_current_span("alive"):
+        assert {span.name for span in spans_in_memory()} & {"alive", "quick", "too late"} == {"alive"}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 import asyncio
 import gc
-import pickle
 
 import pytest
 
@@ -24,8 +23,8 @@ def names(telemetry):
     return [span.name for span in telemetry.in_memory_exporter.get_finished_spans()]
 
 
-def test_a_case_sees_and_clears_only_its_own_spans():
-    telemetry = pickle.loads(pickle.dumps(StrandsEvalsTelemetry().setup_in_memory_exporter()))
+def test_a_case_sees_and_clears_only_its_own_spans(engine):
+    telemetry = StrandsEvalsTelemetry().setup_in_memory_exporter()
     all_in = asyncio.Barrier(4)
 
     async def task(case):
@@ -37,7 +36,7 @@ def test_a_case_sees_and_clears_only_its_own_spans():
         emit(f"late {case.name}")
         return names(telemetry)
 
-    run = evaluate(task, numbered(4), engine="inline")
+    run = evaluate(task, numbered(4), engine=engine, actors=1)
     everything = {name: [f"early {name}", f"late {name}"] for name in "0123"}
     assert {name: result.output for name, result in by_id(run).items()} == everything | {"0": ["late 0"]}
     assert stored_names(run) == everything
