@@ -18,24 +18,40 @@ if TYPE_CHECKING:
     from evalray.core.score import Score as Score
     from evalray.direct import evaluate as evaluate
     from evalray.direct import load_dataset as load_dataset
+    from evalray.experiment.data_store import EvaluationDataStore as EvaluationDataStore
+    from evalray.experiment.data_store import LocalFileTaskResultStore as LocalFileTaskResultStore
+    from evalray.experiment.experiment import Experiment as Experiment
+    from evalray.experiment.report import EvaluationReport as EvaluationReport
     from evalray.models.registry import get_model as get_model
     from evalray.run import Run as Run
+    from evalray.tasks.decorator import eval_task as eval_task
+    from evalray.tasks.handlers import EvalTaskHandler as EvalTaskHandler
+    from evalray.tasks.handlers import TracedHandler as TracedHandler
+    from evalray.telemetry import StrandsEvalsTelemetry as StrandsEvalsTelemetry
 
 # Resolved on first use, so that `import evalray` loads neither Ray nor Arrow.
 _EXPORTS = {
     "Agent": "agents.agent",
     "Case": "core.case",
+    "EvalTaskHandler": "tasks.handlers",
     "EvalrayError": "core.errors",
     "EvaluationData": "core.evaluator",
+    "EvaluationDataStore": "experiment.data_store",
     "EvaluationOutput": "core.score",
+    "EvaluationReport": "experiment.report",
     "Evaluator": "core.evaluator",
+    "Experiment": "experiment.experiment",
+    "LocalFileTaskResultStore": "experiment.data_store",
     "Message": "core.messages",
     "ModelError": "core.errors",
     "Outcome": "core.case",
     "Run": "run",
     "RunUnfinished": "core.errors",
     "Score": "core.score",
+    "StrandsEvalsTelemetry": "telemetry",
+    "TracedHandler": "tasks.handlers",
     "UsageError": "core.errors",
+    "eval_task": "tasks.decorator",
     "evaluate": "direct",
     "get_model": "models.registry",
     "load_dataset": "direct",

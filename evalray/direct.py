@@ -10,12 +10,14 @@ from evalray.core.options import RunOptions, make_plan
 from evalray.core.plan import Cell, Plan
 from evalray.core.source import Source
 from evalray.evaluators.registry import get_evaluator
+from evalray.launching import run_plan
 from evalray.models.base import Model
 from evalray.models.registry import get_model
-from evalray.reports.progress import display
 from evalray.run import Run, one_or_many
+from evalray.tasks.decorator import is_eval_task
 from evalray.tasks.generate import needs_model
 from evalray.tasks.registry import bound_arguments, get_task, task_name, unbound
+from evalray.tasks.results import reporting
 
 if TYPE_CHECKING:
     from ray.data import Dataset
@@ -49,12 +51,7 @@ def evaluate(
     source = _source(
         dataset, input=input, target=target, id=id, output=output, limit=limit, encoding=encoding
     )
-    plan = direct_plan(task, source, evaluators, models, options, name)
-    from evalray.engine.driver import execute
-
-    with display() as observer:
-        path = execute(plan, observer)
-    return Run.open(plan.policy.out or path)
+    return run_plan(direct_plan(task, source, evaluators, models, options, name))
 
 
 def load_dataset(
@@ -110,7 +107,8 @@ def direct_plan(
     cells = []
     for function in functions:
         variant = bound_arguments(function)
-        cell = Cell(name or task_name(function), source, function, variant=variant, evaluators=chosen)
+        called = reporting(function) if is_eval_task(unbound(function)) else function
+        cell = Cell(name or task_name(function), source, called, variant=variant, evaluators=chosen)
         if needs_model(unbound(function)) and not clients:
             raise UsageError(f'The task "{cell.task}" needs a model. Give one, such as --model openai/NAME.')
         cells += [replace(cell, model=client.label, client=client) for client in clients] or [cell]

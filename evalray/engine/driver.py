@@ -8,19 +8,24 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from evalray.core.errors import Interrupted, RunUnfinished, StoreError
 from evalray.core.evaluator import Evaluator
 from evalray.core.plan import Cell, Plan, Policy
 from evalray.core.progress import Observer
 from evalray.engine.job import CellJob, Job, Parcel, Scorer, TaskCode, waits
-from evalray.engine.launch import launch
+from evalray.engine.launch import launch, raise_if_set
 from evalray.engine.records import Recorder, keeping_added, reuse_notes, with_evaluators
 from evalray.engine.signals import termination_as_interrupt
 from evalray.store.folder import Folder
 from evalray.store.manifest import CellRecord, read_manifest
 from evalray.store.pending import CellStanding
+from evalray.store.tables import Tables
 from evalray.store.writer import RunWriter
 
 # Below this, stopping early would save little and leave the run unfinished.
@@ -29,7 +34,7 @@ _FEWEST_TO_STOP_EARLY = 100
 
 @dataclass(frozen=True)
 class Rescored:
-    """Counts are of scores. The projections are for all that were missing."""
+    """Counts are of scores. The projections are for every outcome."""
 
     path: str
     scored: int
@@ -46,12 +51,16 @@ def preview(plan: Plan) -> list[CellRecord]:
         return Recorder().cells(plan, Path(scratch))
 
 
-def execute(plan: Plan, observer: Observer) -> str:
-    """Does what the plan's folder still lacks, and returns the folder's path."""
+def execute(plan: Plan, observer: Observer, interrupt: Event | None = None) -> str:
+    """Does what the plan's folder still lacks, and returns the folder's path.
+
+    Setting `interrupt` stands for Ctrl-C, which reaches no thread but the main one.
+    """
     policy, recorder = plan.policy, Recorder()
     folder = Folder(policy.out or f"runs/{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
     with termination_as_interrupt(), tempfile.TemporaryDirectory(prefix="evalray-") as scratch:
         cells = recorder.cells(plan, Path(scratch))
+        raise_if_set(interrupt)
         with _writing(folder, observer) as writer:
             if not policy.out:
                 observer.note(f"Writing to {folder.uri}")
@@ -70,9 +79,8 @@ def execute(plan: Plan, observer: Observer) -> str:
                 for cell, record, standing in zip(plan.cells, cells, pending.cells, strict=True)
             ]
             resources = [cell.resources for cell in plan.cells]
-            launch(
-                packer.job(writer, jobs, pending.cells), policy, writer, observer, pending, look, resources
-            )
+            job = packer.job(writer, jobs, pending.cells)
+            launch(job, policy, writer, observer, pending, look, resources, interrupt)
             writer.finish(prune=policy.prune)
     return folder.uri
 
@@ -100,22 +108,33 @@ def rescore(
         pending, packer = look(), _Packer(recorder, policy)
         job = packer.job(writer, [packer.cell(cell, evaluators) for cell in cells], pending.cells)
         done = launch(job, policy, writer, observer, pending, look)
-        if any(each.new or each.changed for each in pending.cells):
-            writer.abandon(writer.previous.stop_reason or "Some cases have no outcome yet.")
+        if writer.previous.status != "finished" and _plan_has_work(writer, cells):
+            writer.abandon(writer.previous.stop_reason or "The run's own command has work left.")
         else:
             writer.finish(prune=policy.prune)
     scored = sum(len(work.rows) * len(work.needs) for work in pending.scores)
-    missing = sum(each.scores_missing for each in pending.cells)
-    scale = missing / scored if scored else 0
+    remaining = sum(each.scores_missing for each in pending.cells) - scored
     return Rescored(
-        folder.uri,
-        scored,
-        remaining=missing - scored,
-        tokens=done.tokens,
-        cost=done.cost or None,
-        projected_tokens=round(done.tokens * scale),
-        projected_cost=done.cost * scale or None,
+        folder.uri, scored, remaining, done.tokens, done.cost or None, *_projection(folder, names, remaining)
     )
+
+
+def _plan_has_work(writer: RunWriter, cells: list[CellRecord]) -> bool:
+    planned = {each.name for cell in cells for each in cell.evaluators if not each.added}
+    standings = writer.pending(tasks=False, retry_errors=False, evaluators=planned).cells
+    return any(each.new or each.changed or each.scores_missing for each in standings)
+
+
+def _projection(folder: Folder, names: set[str], remaining: int) -> tuple[int, float | None]:
+    """The tokens and cost of these evaluators' scores, with the `remaining` at the mean of those stored."""
+    count, tokens, cost = 0, 0, 0.0
+    columns = ["evaluator", "input_tokens", "output_tokens", "cost"]
+    for batch in Tables(folder).batches("scores", columns):
+        ours = batch.filter(pc.is_in(batch["evaluator"], pa.array(names)))
+        used_in, used_out, paid = (pc.sum(ours[name], min_count=0).as_py() for name in columns[1:])
+        count, tokens, cost = count + len(ours), tokens + used_in + used_out, cost + paid
+    scale = (count + remaining) / count if count else 0
+    return round(tokens * scale), cost * scale or None
 
 
 @contextmanager
@@ -162,6 +181,7 @@ class _Packer:
             cell.timeout,
             cell.retries,
             self._stops_early(work, proven=bool(standing.reused and standing.retried)),
+            cell.trace,
         )
 
     def _stops_early(self, work: int, proven: bool) -> bool:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from threading import Event
 
 from evalray.core.errors import RunUnfinished, UsageError
 from evalray.core.plan import Policy
@@ -27,6 +28,7 @@ def launch(
     pending: Pending,
     look_again: Callable[[], Pending],
     resources: Sequence[Mapping[str, float]] = (),
+    interrupt: Event | None = None,
 ) -> Progress:
     """Returns what was done, or raises why it was not. `resources` has an entry for each cell with a task."""
     totals = _totals(pending, job)
@@ -39,13 +41,18 @@ def launch(
         closing(Monitor(backend.coordinator, writer, observer, totals, spent)) as monitor,
         termination_as_interrupt(),
     ):
+
+        def halted() -> bool:
+            raise_if_set(interrupt)
+            return monitor.halted()
+
         try:
             left, rounds = totals, 0
             while True:
                 rounds += 1
                 for shape in list(_shapes(pending, backend, policy, resources, f"round{rounds}")):
                     if not monitor.status.stop:
-                        backend.run(shape, monitor.halted)
+                        backend.run(shape, halted)
                         monitor.poll()
                 status = monitor.status
                 if _is_complete(status, totals):
@@ -65,6 +72,11 @@ def launch(
     if status.abandoned_threads:
         observer.note(f"Threads left running after their timeout: {status.abandoned_threads:,}.")
     return status.progress
+
+
+def raise_if_set(interrupt: Event | None) -> None:
+    if interrupt and interrupt.is_set():
+        raise KeyboardInterrupt
 
 
 def _totals(pending: Pending, job: Job) -> Progress:

@@ -1,0 +1,125 @@
+"""Evaluators as Strands Evals has them: saved as dicts, and with an `aggregator` of their own."""
+
+import dataclasses
+import inspect
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from evalray.core.errors import UsageError
+from evalray.core.evaluator import EvaluationData, Evaluator, EvaluatorOptions, FunctionEvaluator, is_async
+from evalray.core.names import nearest, resolve
+from evalray.core.score import Score, combine
+from evalray.core.values import to_json
+from evalray.evaluators.registry import EVALUATOR_TYPES
+from evalray.models.base import Model
+
+AnyEvaluator = Evaluator[Any, Any]
+
+_OPTIONS = tuple(EvaluatorOptions.__annotations__)
+
+
+def type_name(evaluator: AnyEvaluator) -> str:
+    return type(evaluator.inner if isinstance(evaluator, _Aggregated) else evaluator).__name__
+
+
+def aggregating(evaluator: AnyEvaluator) -> AnyEvaluator:
+    """Lets an evaluator's `aggregator(outputs) -> (score, passed, reason)` sum up its list of outputs."""
+    return _Aggregated(evaluator) if getattr(evaluator, "aggregator", None) else evaluator
+
+
+class _Aggregated(AnyEvaluator):
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
+        vars(self).update({option: getattr(inner, option) for option in _OPTIONS}, name=inner.get_name())
+
+    def entry_point(self) -> Callable[[EvaluationData[Any, Any]], Any]:
+        return self._evaluate_async if is_async(self.inner.entry_point()) else self.evaluate
+
+    def evaluate(self, data: EvaluationData[Any, Any], /) -> Any:
+        return self._summed(self.inner.entry_point()(data))
+
+    async def _evaluate_async(self, data: EvaluationData[Any, Any]) -> Any:
+        return self._summed(await self.inner.entry_point()(data))
+
+    def _summed(self, verdict: Any) -> Any:
+        if not isinstance(verdict, list):
+            return verdict
+        usual = combine(verdict)
+        if verdict and not usual.applicable:
+            return usual
+        value, passed, reason = self.inner.aggregator(verdict)
+        return Score(value, passed, usual.label, reason, usual.metadata, usual.details)
+
+
+def evaluator_to_dict(evaluator: AnyEvaluator) -> dict[str, Any]:
+    """Its class's name, and the arguments and options that differ from their defaults."""
+    if hasattr(evaluator, "to_dict"):
+        return dict(evaluator.to_dict())
+    kind = type(evaluator)
+    if isinstance(evaluator, FunctionEvaluator):
+        raise UsageError(
+            f'The evaluator "{evaluator.get_name()}" is a function, which a file cannot hold. '
+            "Write it as a subclass of Evaluator."
+        )
+    saved: dict[str, Any] = {"evaluator_type": kind.__name__}
+    for name, default in _defaults(kind).items():
+        if not hasattr(evaluator, name) and default is inspect.Parameter.empty:
+            raise UsageError(
+                f'{kind.__name__} cannot be saved: it does not keep its argument "{name}". '
+                f"Keep it as self.{name}, or write a to_dict method."
+            )
+        value = getattr(evaluator, name, default)
+        if value is not default and value != default:
+            key = "model_id" if name == "model" and isinstance(value, Model) else name
+            saved[key] = _plain(value, f"{kind.__name__}.{name}")
+    return saved
+
+
+def _defaults(kind: type) -> dict[str, Any]:
+    defaults = {option: getattr(kind, option, None) for option in _OPTIONS}
+    for name, parameter in inspect.signature(kind).parameters.items():
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            defaults[name] = parameter.default
+    for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
+        if field.init and field.default_factory is not dataclasses.MISSING:
+            defaults[field.name] = field.default_factory()
+    return defaults
+
+
+def _plain(value: Any, place: str) -> Any:
+    if isinstance(value, Model):
+        return value.name
+    if isinstance(value, type):
+        return f"{value.__module__}.{value.__qualname__}"
+    try:
+        return json.loads(to_json(value))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{place} cannot be saved: {error}. Give the class a to_dict method.") from None
+
+
+def evaluator_from_dict(saved: Mapping[str, Any], custom: Sequence[type[AnyEvaluator]]) -> AnyEvaluator:
+    arguments = dict(saved)
+    kind = _evaluator_class(str(arguments.pop("evaluator_type", "")), custom)
+    parameters = inspect.signature(kind).parameters
+    if "model_id" in arguments and "model_id" not in parameters:
+        arguments["model"] = arguments.pop("model_id")
+    options = {name: arguments.pop(name) for name in _OPTIONS if name in arguments and name not in parameters}
+    try:
+        evaluator = kind(**arguments)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{kind.__name__} cannot be made from its saved arguments: {error}") from error
+    return evaluator.with_options(**options) if options else evaluator
+
+
+def _evaluator_class(name: str, custom: Sequence[type[AnyEvaluator]]) -> Any:
+    """A file names classes only from a known set, never by a path to import."""
+    given = {kind.__name__: kind for kind in custom}
+    if name in given:
+        return given[name]
+    if name not in EVALUATOR_TYPES:
+        raise UsageError(
+            f'There is no evaluator_type "{name}".{nearest(name, [*given, *EVALUATOR_TYPES])} '
+            "Give a class of your own in custom_evaluators."
+        )
+    return resolve(name, EVALUATOR_TYPES, "evaluator")

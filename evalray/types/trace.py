@@ -1,0 +1,43 @@
+"""What `strands_evals.types.trace` offers."""
+
+from evalray.core.trajectory import (
+    AgentInvocationSpan,
+    AssistantMessage,
+    BaseSpan,
+    ContentType,
+    InferenceSpan,
+    Role,
+    Session,
+    SpanInfo,
+    SpanType,
+    TextContent,
+    ToolCall,
+    ToolCallContent,
+    ToolConfig,
+    ToolExecutionSpan,
+    ToolResult,
+    ToolResultContent,
+    Trace,
+    UserMessage,
+)
+
+__all__ = [
+    "AgentInvocationSpan",
+    "AssistantMessage",
+    "BaseSpan",
+    "ContentType",
+    "InferenceSpan",
+    "Role",
+    "Session",
+    "SpanInfo",
+    "SpanType",
+    "TextContent",
+    "ToolCall",
+    "ToolCallContent",
+    "ToolConfig",
+    "ToolExecutionSpan",
+    "ToolResult",
+    "ToolResultContent",
+    "Trace",
+    "UserMessage",
+]
