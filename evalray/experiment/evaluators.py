@@ -33,6 +33,9 @@ class _Aggregated(AnyEvaluator):
         self.inner = inner
         vars(self).update({option: getattr(inner, option) for option in _OPTIONS}, name=inner.get_name())
 
+    def prepare(self) -> None:
+        self.inner.prepare()
+
     def entry_point(self) -> Callable[[EvaluationData[Any, Any]], Any]:
         return self._evaluate_async if is_async(self.inner.entry_point()) else self.evaluate
 
@@ -106,7 +109,7 @@ def evaluator_from_dict(saved: Mapping[str, Any], custom: Sequence[type[AnyEvalu
         arguments["model"] = arguments.pop("model_id")
     options = {name: arguments.pop(name) for name in _OPTIONS if name in arguments and name not in parameters}
     try:
-        evaluator = kind(**arguments)
+        evaluator: AnyEvaluator = kind(**arguments)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{kind.__name__} cannot be made from its saved arguments: {error}") from error
     return evaluator.with_options(**options) if options else evaluator

@@ -58,7 +58,7 @@ def read_rows(tables: Tables, types: Mapping[str, str]) -> list[Row]:
     for batch in tables.batches("outcomes"):
         for row in batch.to_pylist():
             place = (cells[row["task"], row["model"], row["variant"]], row["position"], row["epoch"])
-            outcomes[row["outcome_id"]] = place, _case(row, repeated), _error(row)
+            outcomes[row["outcome_id"]] = place, _case(row, repeated), row["error"]
     placed = []
     for batch in tables.batches("scores"):
         for score in batch.to_pylist():
@@ -80,14 +80,10 @@ def _case(outcome: dict[str, Any], repeated: bool) -> dict[str, Any]:
     return case
 
 
-def _error(row: dict[str, Any]) -> str:
-    return ": ".join(part for part in (row["error_type"], row["error"]) if part)
-
-
 def _row(score: dict[str, Any], case: dict[str, Any], task_error: str) -> Row:
     status = score["status"]
     if status in _PREFIXES:
-        reason = _PREFIXES[status] + (task_error if status == "task_failed" else _error(score))
+        reason = _PREFIXES[status] + (task_error if status == "task_failed" else score["error"])
         return Row(score=None, case=case, test_pass=False, reason=reason, status=status)
     return Row(
         score=score["value"],

@@ -14,7 +14,7 @@ from evalray.core.loops import run_sync
 from evalray.core.scope import current_scope
 from evalray.tasks.handlers import EvalTaskHandler, handling
 from evalray.tasks.registry import task_name
-from evalray.tasks.results import as_dict, require_output
+from evalray.tasks.results import agent_text, as_dict, require_output
 
 Function = Callable[..., Any]
 
@@ -76,7 +76,7 @@ def _call(function: Callable[[], Any], handler: EvalTaskHandler, case: Case[Any,
             scope = current_scope.get()
             result = run_sync(_settled(result), scope.loop if scope else None)
         if is_agent(result):
-            result = invoke_agent_sync(result, case.input)
+            result = agent_text(result, invoke_agent_sync(result, case.input))
         return _checked(handler.after(case, result), handler)
 
 
@@ -87,7 +87,7 @@ async def _call_async(
         await _settled(handler.before(case))
         result = await _settled(function() if is_async(function) else await asyncio.to_thread(function))
         if is_agent(result):
-            result = await invoke_agent(result, case.input)
+            result = agent_text(result, await invoke_agent(result, case.input))
         return _checked(await _settled(handler.after(case, result)), handler)
 
 

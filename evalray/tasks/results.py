@@ -1,4 +1,4 @@
-"""Tasks that report in a dict, as those of Strands Evals do, and the `Outcome` that such a dict stands for."""
+"""Tasks that report in a dict, as those of Strands Evals do, and the `Outcome` that it stands for."""
 
 import dataclasses
 import inspect
@@ -10,6 +10,7 @@ from evalray.core.case import Case, Outcome
 from evalray.core.errors import UsageError
 from evalray.core.evaluator import is_async
 from evalray.core.values import to_json
+from evalray.models.strands_wire import is_from_strands
 from evalray.tasks.registry import unbound
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(Outcome))
@@ -36,10 +37,14 @@ class TaskOutput(TypedDict, total=False):
 
 
 def plain_output(output: Any) -> Any:
-    """What calling a Strands agent gives back stands for its text, less the line end that `str` adds."""
-    kind = type(output)
-    is_agent_result = kind.__name__ == "AgentResult" and kind.__module__.startswith("strands.")
-    return str(output).removesuffix("\n") if is_agent_result else output
+    """What calling a Strands agent gives back stands for its text."""
+    is_agent_result = is_from_strands(output) and type(output).__name__ == "AgentResult"
+    return agent_text(output, str(output)) if is_agent_result else output
+
+
+def agent_text(source: object, text: str) -> str:
+    """Strands adds a line end to what the model said, which would fail every exact comparison."""
+    return text.removesuffix("\n") if is_from_strands(source) else text
 
 
 def as_dict(outcome: Outcome) -> dict[str, Any]:
