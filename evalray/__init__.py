@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from evalray.agents.agent import Agent as Agent
     from evalray.core.case import Case as Case
     from evalray.core.case import Outcome as Outcome
+    from evalray.core.context import System as System
+    from evalray.core.context import TaskContext as TaskContext
     from evalray.core.errors import EvalrayError as EvalrayError
     from evalray.core.errors import ModelError as ModelError
     from evalray.core.errors import RunUnfinished as RunUnfinished
@@ -49,6 +51,8 @@ _EXPORTS = {
     "RunUnfinished": "core.errors",
     "Score": "core.score",
     "StrandsEvalsTelemetry": "telemetry",
+    "System": "core.context",
+    "TaskContext": "core.context",
     "TracedHandler": "tasks.handlers",
     "UsageError": "core.errors",
     "eval_task": "tasks.decorator",
