@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
@@ -44,6 +45,20 @@ class EvaluationOutput(BaseModel):
 
 Verdict = Score | list[EvaluationOutput] | bool | float | str
 """What an evaluator may return. A string is a category."""
+
+
+Aggregator = Callable[[list[EvaluationOutput]], tuple[float, bool, str]]
+"""Sums up a list of outputs in place of `combine`, as a value, whether it passes, and a reason."""
+
+
+def aggregated(verdict: Any, aggregator: Aggregator | None) -> Any:
+    if aggregator is None or not isinstance(verdict, list):
+        return verdict
+    usual = combine(verdict)
+    if verdict and not usual.applicable:
+        return usual
+    value, passed, reason = aggregator(verdict)
+    return Score(value, passed, usual.label, reason, usual.metadata, usual.details)
 
 
 def combine(outputs: list[EvaluationOutput]) -> Score:

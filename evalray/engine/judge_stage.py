@@ -35,7 +35,7 @@ class JudgeWork(Work):
         return scoring.score_row(row, self.scorer, self.launch, scoring.TASK_FAILED)
 
     def success(self, item: Item, result: Any) -> Row:
-        return self._score(item, scoring.verdict_columns(result))
+        return self._score(item, scoring.verdict_columns(result, self.scorer))
 
     def failure(self, item: Item, failure: Failure) -> Row:
         return self._score(item, scoring.error_columns(failure))

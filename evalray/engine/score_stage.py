@@ -91,7 +91,7 @@ def _score(block: pa.Table, route: Route, job: Job, watch: _Watch) -> list[Row]:
             else:
                 if watch.rerun:
                     watch.announce(scoring.score_key(outcome, scorer))
-                columns = _verdict(evaluate, outcome, retries)
+                columns = _verdict(scorer, evaluate, outcome, retries)
             rows.append(scoring.score_row(outcome, scorer, job.launch, columns))
     if watch.rerun:
         watch.announce(None)
@@ -106,11 +106,12 @@ def _load(scorer: Scorer) -> tuple[Callable[..., Any], int]:
         raise SetUpError(f'The evaluator "{scorer.name}"', error) from error
 
 
-def _verdict(evaluate: Callable[..., Any], outcome: Row, retries: int) -> Row:
+def _verdict(scorer: Scorer, evaluate: Callable[..., Any], outcome: Row, retries: int) -> Row:
     while True:
         try:
             verdict = evaluate(scoring.evaluation_data(outcome))
-            return scoring.verdict_columns(run_sync(verdict) if inspect.iscoroutine(verdict) else verdict)
+            verdict = run_sync(verdict) if inspect.iscoroutine(verdict) else verdict
+            return scoring.verdict_columns(verdict, scorer)
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # Timeouts built on signals often derive from it.

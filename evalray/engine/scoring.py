@@ -3,7 +3,7 @@
 from typing import Any
 
 from evalray.core.evaluator import EvaluationData
-from evalray.core.score import as_score
+from evalray.core.score import aggregated, as_score
 from evalray.core.trajectory import revived
 from evalray.core.values import decode, from_json, storable, to_json
 from evalray.datasets.cases import case_fields
@@ -43,9 +43,9 @@ def evaluation_data(outcome: Row) -> EvaluationData[Any, Any]:
     return EvaluationData.model_validate(fields)
 
 
-def verdict_columns(verdict: Any) -> Row:
+def verdict_columns(verdict: Any, scorer: Scorer) -> Row:
     """Raises TypeError or ValueError for a verdict that cannot be stored."""
-    score = as_score(verdict)
+    score = as_score(aggregated(verdict, getattr(scorer.evaluator.open(), "aggregator", None)))
     columns: Row = {"status": "scored" if score.applicable else "not_applicable"}
     if score.applicable:
         value = score.passed if score.value is None else score.value

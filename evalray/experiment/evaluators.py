@@ -1,15 +1,14 @@
-"""Evaluators as Strands Evals has them: saved as dicts, and with an `aggregator` of their own."""
+"""Evaluators as Strands Evals has them: saved as dicts."""
 
 import dataclasses
 import inspect
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evalray.core.errors import UsageError
-from evalray.core.evaluator import EvaluationData, Evaluator, EvaluatorOptions, FunctionEvaluator, is_async
+from evalray.core.evaluator import Evaluator, EvaluatorOptions, FunctionEvaluator
 from evalray.core.names import nearest, resolve
-from evalray.core.score import Score, combine
 from evalray.core.values import to_json
 from evalray.evaluators.registry import EVALUATOR_TYPES
 from evalray.models.base import Model
@@ -17,42 +16,6 @@ from evalray.models.base import Model
 AnyEvaluator = Evaluator[Any, Any]
 
 _OPTIONS = tuple(EvaluatorOptions.__annotations__)
-
-
-def type_name(evaluator: AnyEvaluator) -> str:
-    return type(evaluator.inner if isinstance(evaluator, _Aggregated) else evaluator).__name__
-
-
-def aggregating(evaluator: AnyEvaluator) -> AnyEvaluator:
-    """Lets an evaluator's `aggregator(outputs) -> (score, passed, reason)` sum up its list of outputs."""
-    return _Aggregated(evaluator) if getattr(evaluator, "aggregator", None) else evaluator
-
-
-class _Aggregated(AnyEvaluator):
-    def __init__(self, inner: Any) -> None:
-        self.inner = inner
-        vars(self).update({option: getattr(inner, option) for option in _OPTIONS}, name=inner.get_name())
-
-    def prepare(self) -> None:
-        self.inner.prepare()
-
-    def entry_point(self) -> Callable[[EvaluationData[Any, Any]], Any]:
-        return self._evaluate_async if is_async(self.inner.entry_point()) else self.evaluate
-
-    def evaluate(self, data: EvaluationData[Any, Any], /) -> Any:
-        return self._summed(self.inner.entry_point()(data))
-
-    async def _evaluate_async(self, data: EvaluationData[Any, Any]) -> Any:
-        return self._summed(await self.inner.entry_point()(data))
-
-    def _summed(self, verdict: Any) -> Any:
-        if not isinstance(verdict, list):
-            return verdict
-        usual = combine(verdict)
-        if verdict and not usual.applicable:
-            return usual
-        value, passed, reason = self.inner.aggregator(verdict)
-        return Score(value, passed, usual.label, reason, usual.metadata, usual.details)
 
 
 def evaluator_to_dict(evaluator: AnyEvaluator) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from evalray.datasets.plain import plain
 from evalray.evaluators.registry import get_evaluator
 from evalray.experiment.cases import case_type, is_case_list, read_cases
 from evalray.experiment.data_store import EvaluationDataStore, Replay
-from evalray.experiment.evaluators import aggregating, evaluator_from_dict, evaluator_to_dict, type_name
+from evalray.experiment.evaluators import evaluator_from_dict, evaluator_to_dict
 from evalray.experiment.files import FilePath, checking, reading_json, write_json
 from evalray.experiment.report import EvaluationReport
 from evalray.launching import run_plan, run_plan_async
@@ -107,13 +107,13 @@ class Experiment(Generic[InputT, OutputT]):
             Source(self._dataset),
             reporting(task),
             variant=bound_arguments(task),
-            evaluators=tuple(aggregating(get_evaluator(each)) for each in self.evaluators),
+            evaluators=tuple(get_evaluator(each) for each in self.evaluators),
             case_type=case_type(self._dataset) if is_case_list(self._dataset) else self.case_cls,
         )
         return [cell]
 
     def build_report(self, run: Run, plan: Plan) -> EvaluationReport:
-        types = {each.get_name(): type_name(each) for cell in plan.cells for each in cell.evaluators}
+        types = {each.get_name(): type(each).__name__ for cell in plan.cells for each in cell.evaluators}
         return self.report_cls.from_run(run, types)
 
     def _finish(self, run: Run, replay: Replay) -> EvaluationReport:
