@@ -75,6 +75,17 @@ class Ledger(Protocol):
         """Notes the last reply of `calls` requests that bypassed `admit`, with the usage of them all."""
 
 
+@runtime_checkable
+class Resumable(Protocol):
+    """A scope whose work may be cut into durable steps."""
+
+    def step_log(self) -> Any:
+        """The case's `store.steps.StepLog`. None for a judgement."""
+
+    def elapsed(self) -> float:
+        """The seconds that count against a timeout, which those spent waiting for a model's limits do not."""
+
+
 current_scope: ContextVar[Scope | None] = ContextVar("evalray_scope", default=None)
 
 active_runs: dict[object, bool] = {}

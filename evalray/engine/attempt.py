@@ -16,6 +16,7 @@ from evalray.engine.link import Link
 from evalray.engine.protocol import Reservation, Stop
 from evalray.engine.traffic import NOTHING_RESERVED, Line, Traffic
 from evalray.engine.work import Item
+from evalray.store.steps import StepLog
 from evalray.tracing.bucket import end_case
 
 
@@ -96,6 +97,14 @@ class Attempt:
             for number in range(calls):
                 self.item.spend(None if number else reply.usage, None)
 
+    def step_log(self) -> StepLog | None:
+        steps, row = self.item.work.steps, self.item.row
+        return steps.log(row["case_id"], row["case_fingerprint"], self.epoch) if steps else None
+
+    def elapsed(self) -> float:
+        now = self.parked_at or time.monotonic()
+        return now - (self.began or now)
+
     def check(self, line: Line) -> None:
         if line.given_up:
             self.host.drop(self.item.work.group, line.given_up)
@@ -130,8 +139,7 @@ class Attempt:
         """Gives back its permit. `cancel` is for one that is cut short, and ends its model calls too."""
         self.ended = True
         self.item.spans = end_case(self)
-        now = self.parked_at or time.monotonic()
-        self.item.duration += now - (self.began or now)
+        self.item.duration += self.elapsed()
         if self.parked_at is None:
             self.lane.gate.release()
         else:

@@ -163,7 +163,8 @@ class _Packer:
         budgeted = policy.token_budget is not None or policy.cost_budget is not None
         proven = any(each.scores_reused for each in standings)
         work = sum(each.new + each.changed + each.scores_missing for each in standings)
-        return Job(writer.folder, writer.launch, tuple(cells), budgeted, self._stops_early(work, proven))
+        stops_early = self._stops_early(work, proven)
+        return Job(writer.folder, writer.launch, tuple(cells), budgeted, stops_early, floors=writer.floors)
 
     def cell(
         self, record: CellRecord, evaluators: Sequence[Evaluator[Any, Any]], code: TaskCode | None = None

@@ -124,6 +124,8 @@ class Job:
     budgeted: bool
     judges_stop_early: bool
     surroundings: Surroundings | None = None
+    floors: dict[tuple[str, str, str], int] = field(default_factory=dict)
+    """For each cell that was ever forced to rerun, the first launch whose work counts."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def parcels(self) -> dict[Parcel[Any], str]:

@@ -25,6 +25,7 @@ from evalray.engine.task_work import TaskWork
 from evalray.engine.work import EarlyFailures, Row, Work
 from evalray.engine.worker import SetUpError, Worker
 from evalray.store.journal import recover
+from evalray.store.steps import CellSteps
 
 _ASK_AGAIN = 0.5
 
@@ -108,9 +109,10 @@ class TaskStage:
                 await asyncio.to_thread(_start_tracing)
         except (Exception, SystemExit) as error:
             raise SetUpError(f'The task "{cell.task}"', error) from error
+        key = cell.task, cell.model, cell.variant
         self._works[unit.cell] = work = TaskWork(
             group=task_group(unit.cell),
-            label=cell_label(cell.task, cell.model, cell.variant),
+            label=cell_label(*key),
             lane=unit.lane,
             gate=RUN_GATE,
             is_async=function is None or is_async(function),
@@ -118,6 +120,7 @@ class TaskStage:
             retries=code.retries,
             model=model,
             early=EarlyFailures() if code.stops_early else None,
+            steps=CellSteps(self._job.folder, *key, cell.fingerprint, self._job.floors.get(key, 0)),
             function=function,
             case_type=case_type,
             trace=code.trace,

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from evalray.core.messages import Reply, Usage
 from evalray.engine.failure import Failure
+from evalray.store.steps import CellSteps
 
 Row = dict[str, Any]
 SPANS = "spans"
@@ -55,6 +56,7 @@ class Work(ABC):
     retries: int
     model: Any = None
     early: EarlyFailures | None = None
+    steps: CellSteps | None = None
 
     @abstractmethod
     def call(self, row: Row) -> Any:

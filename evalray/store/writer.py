@@ -16,6 +16,7 @@ from evalray.store.lease import LEASES, Lease, holds_only_leases
 from evalray.store.manifest import MANIFEST, CellRecord, Floor, Manifest, now, package_versions, read_manifest
 from evalray.store.pending import Pending, Request, all_pending, find_pending
 from evalray.store.schema import SCHEMAS
+from evalray.store.steps import drop_steps
 from evalray.store.tables import Tables
 
 if TYPE_CHECKING:
@@ -67,6 +68,11 @@ class RunWriter:
     def lost(self) -> bool:
         """Whether another writer has taken the folder over. From then on this one can change nothing."""
         return self._lease.lost
+
+    @property
+    def floors(self) -> dict[tuple[str, str, str], int]:
+        """The launch from which a cell's outcomes count, for each that was ever forced to rerun."""
+        return {each.key[:3]: each.launch for each in self._manifest.floors if each.evaluator is None}
 
     def add_cases(self, snapshot: "Snapshot") -> None:
         """Copies a snapshot into the run, unless a whole copy is there."""
@@ -135,6 +141,8 @@ class RunWriter:
 
         while not self._compact(prune):
             pass
+        assert self._index is not None
+        drop_steps(self._lease, self._index, prune)
         self._close_index()
         self._sweep()
         finished = self._manifest.model_copy(update={"status": "finished"})
