@@ -12,6 +12,7 @@ from evalray.cli.exits import ARGUMENTS, FAILED, INTERRUPTED, USAGE, how_to_go_o
 from evalray.cli.report import report
 from evalray.cli.run import run
 from evalray.cli.score import score
+from evalray.cli.workflows import workflows
 from evalray.core.errors import EvalrayError, RunUnfinished, UsageError
 
 
@@ -36,7 +37,9 @@ class _Commands(click.Group):
             ctx.exit(USAGE if isinstance(error, UsageError) else FAILED)
 
 
-@click.group(cls=_Commands, commands=[run, score, report], context_settings={"max_content_width": 100})
+@click.group(
+    cls=_Commands, commands=[run, score, report, workflows], context_settings={"max_content_width": 100}
+)
 @click.version_option(package_name="evalray", message="evalray %(version)s")
 @click.help_option("-h", "--help")
 def cli() -> None:
