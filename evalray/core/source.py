@@ -20,6 +20,6 @@ class Source:
     """The field that holds answers which are to be scored as they are."""
     limit: int | None = None
     whole_row: bool = False
-    """The input is the whole row, as a dict, and there is no target or metadata."""
+    """The input is the whole row, as a dict, its target included. There is no metadata."""
     encoding: str | None = None
     """Of text files. By default UTF-8, with or without a byte-order mark."""

@@ -9,6 +9,7 @@ from evalray.core.source import Source
 from evalray.datasets.records import RowError, folded, listing, shown
 
 _EXPECTATIONS = tuple(name for name in Case.model_fields if name.startswith("expected_"))
+_TARGETS = ("target", "expected_output")
 _OTHER_CASE_FIELDS = (*(name for name in _EXPECTATIONS if name != "expected_output"), "session_id")
 
 
@@ -61,11 +62,12 @@ def lay_out(source: Source, columns: tuple[Any, ...]) -> Layout:
     id_names = ("id", "name") if like_a_case else ("id",)
     output = _required("output", source.output, columns) if source.output else None
     if source.whole_row:
-        return Layout(None, _chosen("id", source.id, id_names, columns, columns), output)
+        target = _chosen("target", source.target, _TARGETS, columns, columns)
+        return Layout(None, _chosen("id", source.id, id_names, columns, columns), output, target)
 
     input_ = _required("input", source.input or "input", columns)
     free = _without(columns, input_, output)
-    target = _chosen("target", source.target, ("target", "expected_output"), columns, free)
+    target = _chosen("target", source.target, _TARGETS, columns, free)
     free = _without(free, target)
     id_ = _chosen("id", source.id, id_names, columns, free)
     free = _without(free, id_)

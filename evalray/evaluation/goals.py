@@ -1,0 +1,116 @@
+"""Which figures to work out, and what they should be."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from evalray.core.errors import UsageError
+from evalray.stats.descriptive import MEASURES, is_measure
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A figure over an evaluator's values. Precision, recall and F1 count the values `tp`, `fp` and `fn`."""
+
+    id: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str) or not is_measure(self.id):
+            known = ", ".join(MEASURES)
+            raise UsageError(f'There is no statistic "{self.id}". Choose from: {known}, or p0 to p100.')
+
+    @classmethod
+    def percentile(cls, p: float) -> Self:
+        return cls(f"p{p:g}")
+
+    @classmethod
+    def avg(cls) -> Self:
+        return cls("avg")
+
+    @classmethod
+    def sum(cls) -> Self:
+        return cls("sum")
+
+    @classmethod
+    def min(cls) -> Self:
+        return cls("min")
+
+    @classmethod
+    def max(cls) -> Self:
+        return cls("max")
+
+    @classmethod
+    def std(cls) -> Self:
+        return cls("std")
+
+    @classmethod
+    def count(cls) -> Self:
+        return cls("count")
+
+    @classmethod
+    def median(cls) -> Self:
+        return cls("median")
+
+    @classmethod
+    def precision(cls) -> Self:
+        return cls("precision")
+
+    @classmethod
+    def recall(cls) -> Self:
+        return cls("recall")
+
+    @classmethod
+    def f1(cls) -> Self:
+        return cls("f1")
+
+
+_AVERAGE = Statistic.avg()
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A range, ends included. As an `aggregate_goal` it is about `metric`, by default the average."""
+
+    low: float | None = None
+    high: float | None = None
+    metric: Statistic = _AVERAGE
+
+    def __post_init__(self) -> None:
+        ends = [end for end in (self.low, self.high) if end is not None]
+        if not ends or not all(isinstance(end, int | float) and not np.isnan(end) for end in ends):
+            raise UsageError(f"A goal from {self.low!r} to {self.high!r} is no range. Give numbers.")
+        if ends != sorted(ends):
+            raise UsageError(f"No value is between {self.low} and {self.high}. Give the lower end first.")
+        if not isinstance(self.metric, Statistic):
+            object.__setattr__(self, "metric", Statistic(self.metric))
+
+    @classmethod
+    def gte(cls, value: float, metric: Statistic = _AVERAGE) -> Self:
+        return cls(value, None, metric)
+
+    @classmethod
+    def lte(cls, value: float, metric: Statistic = _AVERAGE) -> Self:
+        return cls(None, value, metric)
+
+    @classmethod
+    def between(cls, low: float, high: float, metric: Statistic = _AVERAGE) -> Self:
+        return cls(low, high, metric)
+
+    def holds(self, values: Any) -> Any:
+        """For a number, or for each of an array."""
+        low = -np.inf if self.low is None else self.low
+        high = np.inf if self.high is None else self.high
+        return (values >= low) & (values <= high)
+
+
+@dataclass(frozen=True)
+class GoalResult:
+    """A goal with nothing to measure has not passed."""
+
+    evaluator: str
+    scope: Literal["score", "aggregate", "run"]
+    goal: Goal
+    passed: bool
+    value: float | None
+    """The figure that was compared. For the scope `score`, the share of scores that met the goal."""
