@@ -120,9 +120,10 @@ class _Activity:
         attempt, backoff = 1, _FIRST_BACKOFF
         while True:
             attributes = self._attributes(replayed=False) | {"evalray.step.attempt": attempt}
+            # A replayed step skips its inner steps, so these are numbered apart from the record's.
+            inner = _Progress(log, key) if log else None
             try:
-                # A replayed step skips its inner steps, so these are numbered apart from the record's.
-                with plain_span(f"step {self.name}", attributes), _entering(log and _Progress(log, key)):
+                with plain_span(f"step {self.name}", attributes), _entering(inner):
                     return await self._within_timeout(work)
             except Exception:
                 if attempt == self.attempts:

@@ -42,7 +42,8 @@ def adopt(exported: Exported) -> None:
     case_bucket(scope)
     for fields in exported:
         events = [Event(*each) for each in fields["events"]]
-        span = ReadableSpan(**fields | {"events": events}, resource=Resource.get_empty())
+        arguments: dict[str, Any] = fields | {"events": events, "resource": Resource.get_empty()}
+        span = ReadableSpan(**arguments)
         key = span.context.trace_id, span.context.span_id
         span_started(key, None, span)
         span_ended(key, span)
