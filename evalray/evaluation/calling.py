@@ -17,11 +17,8 @@ from evalray.evaluation.marks import Shape
 
 def record_of(case: Any) -> dict[str, Any]:
     """Other doors split a row into input, target and metadata. A record has them side by side."""
-    if isinstance(case.input, dict):
-        record = case.input
-    else:
-        record = {"input": case.input}
-    if case.expected_output is not None and case.expected_output not in record.values():
+    record = case.input if isinstance(case.input, dict) else {"input": case.input}
+    if case.expected_output is not None and "target" not in record:
         record = {"target": case.expected_output, **record}
     return {**case.metadata, **record} if case.metadata else record
 

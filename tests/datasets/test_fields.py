@@ -113,5 +113,5 @@ def test_each_case_gets_values_and_a_session_of_its_own(stored):
 def test_the_whole_row_can_be_the_input(cases):
     row = {"id": "a", "q": 1, "target": 2}
     assert cases([row], whole_row=True) == [
-        {"name": "a", "input": row, "expected_output": None, "metadata": None}
+        {"name": "a", "input": row, "expected_output": 2, "metadata": None}
     ]
