@@ -124,7 +124,7 @@ def _marked(function: F, role: Role, shape: Shape) -> F:
     signature = inspect.signature(marked)
     functools.update_wrapper(marked, function)
     # Elsewhere, two parameters would be taken for (output, expected).
-    marked.__signature__ = signature  # type: ignore[attr-defined]
+    vars(marked)["__signature__"] = signature
     return cast(F, marked)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from pydantic import ValidationError
 
@@ -111,8 +111,9 @@ def _common(options: Options) -> RunOptions:
             raise UsageError(
                 f'There is no option "{name}". Choose from: {", ".join(Options.__annotations__)}.'
             )
-    common: Any = {name: value for name, value in options.items() if name in RunOptions.__annotations__}
-    return RunOptions(**common)
+    return cast(
+        RunOptions, {name: value for name, value in options.items() if name in RunOptions.__annotations__}
+    )
 
 
 def _source(dataset: Any, options: Options) -> Source:

@@ -104,3 +104,17 @@ def test_the_example_in_the_manual_runs():
     names = {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
     assert names["result"].statistics["kept"].avg == pytest.approx((7 / 18 + 1) / 2)
+
+
+def test_new_code_is_run_again_and_new_limits_are_not():
+    def launches(suffix, points, cap):
+        task = evaluation.task(max_concurrency=cap)(lambda record: record["input"] + suffix)
+        scorer = evaluation.scorer(max_concurrency=cap, execution_timeout=cap)(lambda record, output: points)
+        evaluator = Evaluator(name="points", scorer=scorer)
+        run = evaluation.run_sync(dataset=ROWS, task=task, evaluators=evaluator, out="run").run
+        return run.outcomes()["launch"][0].as_py(), run.scores()["launch"][0].as_py()
+
+    first, _ = launches("!", 1, cap=2)
+    assert launches("!", 1, cap=3) == (first, first)
+    assert launches("!", 2, cap=3)[0] == first < launches("!", 2, cap=3)[1]
+    assert launches("?", 2, cap=3)[0] > first
