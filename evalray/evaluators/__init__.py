@@ -46,6 +46,9 @@ if TYPE_CHECKING:
     from evalray.evaluators.similarity import StructuredOutputSimilarity as StructuredOutputSimilarity
     from evalray.evaluators.structured import JsonEqual as JsonEqual
     from evalray.evaluators.structured import JsonSchema as JsonSchema
+    from evalray.evaluators.task_judges import CodeQualityEvaluator as CodeQualityEvaluator
+    from evalray.evaluators.task_judges import FactEvaluator as FactEvaluator
+    from evalray.evaluators.task_judges import model_graded_fact as model_graded_fact
     from evalray.evaluators.text import F1 as F1
     from evalray.evaluators.text import Contains as Contains
     from evalray.evaluators.text import Exact as Exact
@@ -88,6 +91,7 @@ _EXPORTS = {
     "Rubric": "evalray.evaluators.rubric",
     "each_tool_call": "evalray.evaluators.conversation",
     "last_turn": "evalray.evaluators.conversation",
+    "model_graded_fact": "evalray.evaluators.task_judges",
     "whole_session": "evalray.evaluators.conversation",
     **{name: target.partition(":")[0] for name, target in EVALUATOR_TYPES.items()},
 }

@@ -11,6 +11,7 @@ from evalray.core.names import nearest, parse_call, resolve
 
 EVALUATORS = {
     "choice": "evalray.evaluators.choice:Choice",
+    "code_quality": "evalray.evaluators.task_judges:CodeQualityEvaluator",
     "coherence": "evalray.evaluators.trace_judges:CoherenceEvaluator",
     "conciseness": "evalray.evaluators.trace_judges:ConcisenessEvaluator",
     "contains": "evalray.evaluators.text:Contains",
@@ -31,6 +32,7 @@ EVALUATORS = {
     "interactions": "evalray.evaluators.rubric_judges:InteractionsEvaluator",
     "json_equal": "evalray.evaluators.structured:JsonEqual",
     "json_schema": "evalray.evaluators.structured:JsonSchema",
+    "model_graded_fact": "evalray.evaluators.task_judges:FactEvaluator",
     "numeric": "evalray.evaluators.numeric:Numeric",
     "refusal": "evalray.evaluators.trace_judges:RefusalEvaluator",
     "regex": "evalray.evaluators.text:Regex",
