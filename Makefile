@@ -7,8 +7,10 @@ ARGS ?=
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+DART := .tools/dart
+DART_VERSION := 3.12.1
 
-.PHONY: setup demo test test-all lint bench
+.PHONY: setup dart demo test test-all lint bench
 
 setup: $(INSTALLED)
 
@@ -25,8 +27,16 @@ demo: setup
 test: setup
 	$(OFFLINE) $(BIN)/python -m pytest -m "not slow" $(ARGS)
 
-test-all: setup
-	$(OFFLINE) $(BIN)/python -m pytest $(ARGS)
+# Without micromamba, the Dart tests use the `dart` on PATH or are skipped.
+dart: $(if $(shell command -v micromamba),$(DART)/version)
+
+# conda-forge's package leaves out the SDK's `version` file, and `dart analyze` crashes without it.
+$(DART)/version:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(DART)" --channel conda-forge dart-sdk=$(DART_VERSION)
+	echo $(DART_VERSION) > $@
+
+test-all: setup dart
+	PATH="$(CURDIR)/$(DART)/bin:$$PATH" $(OFFLINE) $(BIN)/python -m pytest $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
