@@ -16,6 +16,10 @@ class ToolError(EvalrayError):
     """A failure that the model should hear of. It reads the message as the call's result."""
 
 
+class McpServerError(EvalrayError):
+    """An MCP server did not start, or went away. It fails the case, and is not shown to the model."""
+
+
 @dataclass(frozen=True)
 class Tool:
     """Something that a model can call. `parameters` is the JSON Schema of the dict that `run` receives."""
