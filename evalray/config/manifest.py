@@ -4,7 +4,10 @@ import json
 import os
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BeforeValidator, Field
+
+from evalray.config.secrets import without_secrets
+from evalray.config.section import Section
 
 Count = Annotated[int, Field(ge=1)]
 Seconds = Annotated[float, Field(gt=0)]
@@ -15,8 +18,11 @@ Spec = str | dict[str, Any]
 """`name(key=value)`, or a mapping of `name` and the options."""
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+def _tag_list(tags: Any) -> Any:
+    return [tag.strip() for tag in tags.split(",") if tag.strip()] if isinstance(tags, str) else tags
+
+
+Tags = Annotated[list[str], BeforeValidator(_tag_list, json_schema_input_type=list[str] | str)]
 
 
 class SampleEntry(Section):
@@ -75,9 +81,9 @@ class DataOptions(Section):
 
 
 class TagFilter(Section):
-    include_tags: list[str] = []
+    include_tags: Tags = []
     """All of these are needed."""
-    exclude_tags: list[str] = []
+    exclude_tags: Tags = []
     """Any of these rejects."""
 
     def accepts(self, tags: list[str]) -> bool:
@@ -163,8 +169,6 @@ class Manifest(Section):
 
     def to_json(self) -> str:
         """The only form in which a manifest is printed or stored: it holds no secret."""
-        from evalray.config.secrets import without_secrets
-
         return json.dumps(without_secrets(self.model_dump(mode="json", exclude_none=True)), indent=2)
 
 

@@ -1,0 +1,99 @@
+"""From a job file to its manifest."""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+
+from evalray.config.inspect_options import unused_keys
+from evalray.config.job_file import JobFile
+from evalray.config.manifest import Manifest
+from evalray.config.place import MissingFile, Place
+from evalray.config.resolve_files import absolute
+from evalray.config.resolve_samples import tags_of
+from evalray.config.resolve_settings import check_options, with_overrides
+from evalray.config.resolve_tasks import ChosenTask, chosen_tasks, task_entries
+from evalray.config.resolve_variants import resolve_variants
+from evalray.config.yaml_file import read_document
+from evalray.core.names import nearest
+from evalray.datasets.records import listing, shown
+
+_ENDINGS = (".yaml", ".yml")
+
+
+def resolve_job(path_or_name: str | os.PathLike[str]) -> Manifest:
+    """The manifest of the job at a path, or of jobs/NAME.yaml in or above the current folder."""
+    path = _find_job(os.fspath(path_or_name))
+    root = _root_of(path)
+    value, place = read_document(path)
+    job = place.validate(JobFile, value)
+    check_options(job.options, place.at("options"))
+    variants = resolve_variants(job, place, root)
+    tasks = [
+        each
+        for each in chosen_tasks(job, place, root)
+        if job.task_filters.accepts(tags_of(each.task.metadata))
+    ]
+    if not tasks:
+        raise place.at("task_filters").error("no task has these tags. Loosen the filter.")
+    entries = [entry for task in tasks for entry in task_entries(task, job, variants)]
+    if not entries:
+        raise place.error("its filters leave no sample to run. Loosen sample_filters or the include lists.")
+    log_dir = _log_dir(job, tasks, place, root)
+    if job.save_examples:
+        for entry in entries:
+            entry.metadata |= {"save_examples": True} | (
+                {"examples_dir": f"{log_dir}/examples"} if log_dir else {}
+            )
+    ignored = unused_keys(job) + [key for each in tasks for key in unused_keys(each.task, f"{each.id}: ")]
+    manifest = Manifest(
+        name=path.stem,
+        description=job.description,
+        tasks=entries,
+        model=job.models,
+        log_dir=log_dir,
+        root=str(root),
+        sandbox=job.sandbox.spec() if job.sandbox else None,
+        max_connections=job.max_connections,
+        options=job.options,
+        ignored=ignored,
+    )
+    return with_overrides(manifest, job.inspect_eval_arguments.merged(), place.at("inspect_eval_arguments"))
+
+
+def _find_job(name: str) -> Path:
+    here = Path.cwd()
+    folders = [folder / "jobs" for folder in (here, *here.parents)]
+    candidates = (
+        absolute(name + ending, folder) for folder in (here, *folders) for ending in ("", *_ENDINGS)
+    )
+    if found := next(filter(os.path.isfile, candidates), None):
+        return found
+    known = sorted(
+        path.stem for folder in folders for ending in _ENDINGS for path in folder.glob(f"*{ending}")
+    )
+    hint = nearest(Path(name).stem, known) or (f" Jobs here: {listing(known)}." if known else "")
+    raise MissingFile(
+        f'There is no job "{shown(name, 200)}". Give a path, or the NAME of a jobs/NAME.yaml.{hint}'
+    )
+
+
+def _root_of(job: Path) -> Path:
+    """The folder with tasks/ that is beside the job, or else the one above jobs/."""
+    if not (job.parent / "tasks").is_dir() and job.parent.name == "jobs":
+        return job.parent.parent
+    return job.parent
+
+
+def _log_dir(job: JobFile, tasks: list[ChosenTask], place: Place, root: Path) -> str | None:
+    folder = job.logs_dir or job.log_dir
+    # Only dash_evals' layout has its default. Any other job goes under runs/, like every run.
+    if (
+        folder is None
+        and place.folder == root / "jobs"
+        and any(each.place.file != place.file for each in tasks)
+    ):
+        folder = "../logs"
+    if folder is None:
+        return None
+    folder = folder.rstrip("/") if "://" in folder else str(absolute(folder, root))
+    return f"{folder}/{datetime.now(UTC):%Y-%m-%d_%H-%M-%S}"
