@@ -35,6 +35,8 @@ JUDGES = {
     "tool_parameters": (*YES_NO, CALL),
     "skill_selection": (*YES_NO, ("When is the train?", "visas", "\nfares\n")),
     "skill_following": (("Mostly Followed", 0.75), ("Partially Followed", 0.5), ("\nQuote kroner\n", *TURN)),
+    "model_graded_fact": (("CORRECT", 1), ("INCORRECT", 0), ANSWER),
+    "code_quality": (("Good", 2 / 3), ("Weak", 1 / 3), ("When is the train?", "+leaves = 912")),
     "rubric": (*FREE, (*ANSWER, "Be punctual")),
     "trajectory": (*FREE, (*TURN, "Be punctual", '["search"]', '"in_order":1.0')),
     "interactions": (*FREE, (*ANSWER, "Be punctual", "planner", "Take the early one")),
@@ -72,6 +74,7 @@ def outcome(kind):
         "<think>Hidden</think>At 09:12",
         trajectory=session([agent("I live in Oslo", "Noted.")], last),
         interactions=[{"node_name": "planner", "messages": ["Take the early one"]}],
+        environment_state=[{"name": "diff", "state": "+leaves = 912"}],
     )
 
 
@@ -82,6 +85,7 @@ def data(kind):
         actual_output=done.output,
         actual_trajectory=done.trajectory,
         actual_interactions=done.interactions,
+        actual_environment_state=done.environment_state,
     )
 
 
@@ -140,4 +144,4 @@ def test_a_run_stores_a_pass_a_failure_and_an_error_for_every_judge(serve, engin
         assert (metadata["prompt_version"], metadata["judge_model"]) == ("1", f"openai/{name}")
     assert {(each["scored"], each["evaluator_errors"]) for each in run.summary().to_pylist()} == {(2, 1)}
     asked = Counter(request["model"] for request in server.requests)
-    assert asked == {name: 7 if name.startswith("tool") else 5 for name in JUDGES}
+    assert asked == {name: 7 if name.startswith("tool") else 5 for name in JUDGES} | {"code_quality": 9}
