@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from evalray.experiment.report import EvaluationReport as EvaluationReport
     from evalray.models.registry import get_model as get_model
     from evalray.run import Run as Run
+    from evalray.solvers.task import Dataset as Dataset
+    from evalray.solvers.task import Task as Task
+    from evalray.solvers.task import task as task
     from evalray.tasks.decorator import eval_task as eval_task
     from evalray.tasks.handlers import EvalTaskHandler as EvalTaskHandler
     from evalray.tasks.handlers import TracedHandler as TracedHandler
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "Agent": "agents.agent",
     "Case": "core.case",
+    "Dataset": "solvers.task",
     "EvalTaskHandler": "tasks.handlers",
     "EvalrayError": "core.errors",
     "EvaluationData": "core.evaluator",
@@ -52,6 +56,7 @@ _EXPORTS = {
     "Score": "core.score",
     "StrandsEvalsTelemetry": "telemetry",
     "System": "core.context",
+    "Task": "solvers.task",
     "TaskContext": "core.context",
     "TracedHandler": "tasks.handlers",
     "UsageError": "core.errors",
@@ -59,6 +64,7 @@ _EXPORTS = {
     "evaluate": "direct",
     "get_model": "models.registry",
     "load_dataset": "direct",
+    "task": "solvers.task",
 }
 __all__ = list(_EXPORTS)
 

@@ -60,6 +60,7 @@ async def tool_loop(
     messages: list[Message],
     tools: Iterable[ToolLike] = (),
     *,
+    schema: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     limits: Limits = NO_LIMITS,
     stop: StopHook | None = None,
@@ -72,7 +73,7 @@ async def tool_loop(
     specs = tuple(tool.spec for tool in by_name.values())
     reply, turns, tokens = Reply(), 0, 0
     while not (reason := limits.reached(len(messages), tokens, turns)):
-        reply = await model.generate(messages, tools=specs, **settings or {})
+        reply = await model.generate(messages, tools=specs, schema=schema, **settings or {})
         messages.append(Message("assistant", reply.text or reply.refusal or "", reply.tool_calls))
         turns += 1
         # A token limit has to hold on a server that reports no usage, too.

@@ -1,0 +1,66 @@
+"""From a Task and a model to the cell that the engine runs."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from evalray.agents.loop import Limits
+from evalray.core.errors import UsageError
+from evalray.core.plan import DEFAULT_TIMEOUT, Cell
+from evalray.models.base import Model
+from evalray.sandbox.base import SandboxSpec
+from evalray.sandbox.session import probe
+from evalray.solvers.chain import Chain
+from evalray.solvers.examples import Examples
+from evalray.solvers.interaction import generate
+from evalray.solvers.prompts import Preparation
+from evalray.solvers.task import Task
+from evalray.solvers.toolset import runs_in_sandbox
+
+
+def task_cell(
+    task: Task,
+    *,
+    model: Model,
+    variant: str = "",
+    name: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Cell:
+    """`settings` are the cell's: JSON values that are fingerprinted and stored."""
+    name = name or task.name or "task"
+    if task.dataset is None:
+        raise UsageError(f'The task "{name}" has no dataset. Give a path, or the cases, as Task(dataset=…).')
+    asks_nothing = all(isinstance(solver, Preparation) for solver in task.solver)
+    sandbox, requires = _sandbox(task), tuple(task.requires)
+    chain = Chain(
+        solvers=(*task.solver, generate()) if asks_nothing else task.solver,
+        collect=task.collect,
+        settings=task.config or {},
+        limits=Limits(messages=task.message_limit, tokens=task.token_limit),
+        time_limit=task.time_limit,
+        sandbox=sandbox,
+        requires=requires,
+        examples=Examples.of(task.metadata or {}, name, model.label, variant),
+    )
+    return Cell(
+        name,
+        task.dataset,
+        chain,
+        model=model.label,
+        variant=variant,
+        client=model,
+        evaluators=task.scorer,
+        epochs=task.epochs or 1,
+        # The engine's timeout makes an error, and also covers set-up and `collect`, so it must come later.
+        timeout=DEFAULT_TIMEOUT + (task.time_limit or 0),
+        version=None if task.version is None else str(task.version),
+        settings=settings or {},
+        probe=functools.partial(probe, sandbox, requires) if sandbox else None,
+    )
+
+
+def _sandbox(task: Task) -> SandboxSpec | None:
+    tools = (tool for solver in (*task.solver, *task.collect) for tool in getattr(solver, "tools", ()))
+    if task.sandbox is None and not task.requires and not any(map(runs_in_sandbox, tools)):
+        return None
+    return SandboxSpec.of(task.sandbox or "bubblewrap").with_commands(task.requires)

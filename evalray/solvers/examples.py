@@ -1,0 +1,53 @@
+"""Exports the workspace that a case ended with, for people to read."""
+
+import asyncio
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from evalray.core.errors import UsageError
+from evalray.core.scope import current_scope
+from evalray.core.values import digest
+
+_UNSAFE = re.compile(r"^[.-]|[^A-Za-z0-9_.:-]")
+_LONGEST_NAME = 80
+
+
+@dataclass(frozen=True)
+class Examples:
+    folder: str = field(compare=False)
+    """Of one cell. It is not fingerprinted, since a job's may hold the time of day."""
+
+    @classmethod
+    def of(cls, metadata: Mapping[str, Any], task: str, model: str, variant: str) -> Self | None:
+        if not metadata.get("save_examples"):
+            return None
+        if not (root := metadata.get("examples_dir")):
+            raise UsageError(f'The task "{task}" has save_examples but no examples_dir. Give it a folder.')
+        cell = folder_name(f"{task}:{variant}" if variant else task)
+        return cls(str(Path(root).expanduser().absolute() / cell / folder_name(model)))
+
+    async def save(self, case_id: str, files: Mapping[str, bytes]) -> None:
+        scope = current_scope.get()
+        # No case's own folder has an "@" in its name.
+        epoch = f"@{scope.epoch}" if scope and scope.epoch else ""
+        await asyncio.to_thread(_write, Path(self.folder, folder_name(case_id) + epoch), files)
+
+
+def folder_name(name: str) -> str:
+    """One harmless part of a path. A name that had to change gets a hash, so that no two meet."""
+    safe = _UNSAFE.sub("_", name)[:_LONGEST_NAME]
+    return name if name and safe == name else f"{safe}-{digest(name)[:8]}"
+
+
+def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        path = folder / name
+        if path.resolve().is_relative_to(folder.resolve()):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
