@@ -1,6 +1,6 @@
 """What a front door asks the engine to do. A plan is frozen."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -39,6 +39,8 @@ class Cell:
     case_type: type[Case[Any, Any]] = Case
     trace: bool = False
     """Collects every case's spans. Their Session is the trajectory, unless the task gives one."""
+    probe: Callable[[], Awaitable[None]] | None = None
+    """Runs in each actor before its first case of any cell. An error stops the run as bad usage."""
 
     def __post_init__(self) -> None:
         check_evaluator_names(self.evaluators)

@@ -1,6 +1,9 @@
 """What the engine offers to code that runs for one case or one judgement."""
 
 import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, runtime_checkable
@@ -86,7 +89,30 @@ class Resumable(Protocol):
         """The seconds that count against a timeout, which those spent waiting for a model's limits do not."""
 
 
+@runtime_checkable
+class Clocked(Protocol):
+    """A scope with a time limit."""
+
+    def elapsed(self) -> float: ...
+
+    def paused(self) -> AbstractContextManager[None]: ...
+
+
 current_scope: ContextVar[Scope | None] = ContextVar("evalray_scope", default=None)
 
 active_runs: dict[object, bool] = {}
 """The runs that have a worker in this process, each with whether it has a budget."""
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Stops the current case's clock, for a wait that is no fault of the case."""
+    scope = current_scope.get()
+    with scope.paused() if isinstance(scope, Clocked) else nullcontext():
+        yield
+
+
+def case_clock() -> float:
+    """Seconds from an arbitrary start, without the current case's pauses and waits for a model's limits."""
+    scope = current_scope.get()
+    return scope.elapsed() if isinstance(scope, Clocked) else time.monotonic()

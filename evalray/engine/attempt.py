@@ -1,6 +1,7 @@
 """One try at one item. It is the `Scope` that the item's model calls see."""
 
 import asyncio
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -18,6 +19,9 @@ from evalray.engine.traffic import NOTHING_RESERVED, Line, Traffic
 from evalray.engine.work import Item
 from evalray.store.steps import StepLog
 from evalray.tracing.bucket import end_case
+
+_CLOCKS = threading.Lock()
+"""A synchronous task pauses its clock from its own thread."""
 
 
 @dataclass(eq=False, slots=True)
@@ -53,7 +57,9 @@ class Attempt:
         self.epoch: int = item.row["epoch"]
         self.bucket: Any = None
         self.began: float | None = None
-        """When its clock started, moved on by the time spent parked."""
+        """When its clock started, moved on by the time spent parked or paused."""
+        self._stopped_at: float | None = None
+        self._pauses = 0
         self.parked_at: float | None = None
         self.runs_on: asyncio.Task[None] | int | None = None
         self.ended = False
@@ -102,8 +108,17 @@ class Attempt:
         return steps.log(row["case_id"], row["case_fingerprint"], self.epoch) if steps else None
 
     def elapsed(self) -> float:
-        now = self.parked_at or time.monotonic()
+        now = self._stopped_at or time.monotonic()
         return now - (self.began or now)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stops its clock. It keeps its permit, or ever more cases would start and wait beside it."""
+        self._pause(1)
+        try:
+            yield
+        finally:
+            self._pause(-1)
 
     def check(self, line: Line) -> None:
         if line.given_up:
@@ -132,6 +147,7 @@ class Attempt:
     def park_if_idle(self) -> None:
         if self._waiting and not self.sending and self.parked_at is None and not self.ended:
             self.parked_at = time.monotonic()
+            self._pause(1)
             self.lane.parked += 1
             self.lane.gate.release()
 
@@ -161,11 +177,20 @@ class Attempt:
             self._unpark()
 
     def _unpark(self) -> None:
-        assert self.parked_at is not None and self.began is not None
-        self.began += time.monotonic() - self.parked_at
+        self._pause(-1)
         self.parked_at = None
         self.lane.parked -= 1
         self.host.dispatch_soon()
+
+    def _pause(self, change: int) -> None:
+        with _CLOCKS:
+            self._pauses += change
+            if self._pauses:
+                self._stopped_at = self._stopped_at or time.monotonic()
+            else:
+                assert self._stopped_at is not None and self.began is not None
+                self.began += time.monotonic() - self._stopped_at
+                self._stopped_at = None
 
     def _give_up(self, reason: str) -> NoReturn:
         self.host.abandon(self)

@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 import uuid
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -74,6 +75,8 @@ class TaskCode:
     retries: int
     stops_early: bool
     trace: bool = False
+    probe: Parcel[Callable[[], Awaitable[None]]] | None = None
+    """Absent too when the cell has no case left to run."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +137,7 @@ class Job:
         for cell in self.cells:
             found |= {scorer.evaluator: f'The evaluator "{scorer.name}"' for scorer in cell.scorers}
             if code := cell.code:
-                parts = (code.function, code.client, code.case_type)
+                parts = (code.function, code.client, code.case_type, code.probe)
                 found |= {part: f'The task "{cell.task}"' for part in parts if part is not None}
         return found
 

@@ -102,10 +102,9 @@ class Runner:
     def expire(self) -> None:
         """Ends what has run out of time. A sweep now and then costs less than a timer for each case."""
         self._collect()
-        now = time.monotonic()
         for attempt in list(self.running):
             limit = attempt.item.work.timeout
-            if attempt.began is not None and attempt.parked_at is None and now - attempt.began > limit:
+            if attempt.parked_at is None and attempt.elapsed() > limit:
                 failure = Failure.timeout(limit, attempt.runs_on)
                 self.link.news.abandoned_threads += isinstance(attempt.runs_on, int)
                 self._end(attempt, cancel=True)

@@ -15,12 +15,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from evalray.core.errors import UsageError
 from evalray.core.evaluator import is_async
 from evalray.core.plan import cell_label
 from evalray.engine.blocks import NO_ROWS, make_block
 from evalray.engine.coordinator import Coordinator
 from evalray.engine.job import Job, Parcel
-from evalray.engine.protocol import RUN_GATE, Claim, Rerun, Unit, task_group
+from evalray.engine.protocol import RUN_GATE, Claim, Rerun, Stop, Unit, task_group
 from evalray.engine.task_work import TaskWork
 from evalray.engine.work import EarlyFailures, Row, Work
 from evalray.engine.worker import SetUpError, Worker
@@ -40,6 +41,7 @@ class TaskStage:
         self._functions: dict[Parcel[Any], Callable[..., Any]] = {}
         self._outcome_ids = map(f"{self.worker.link.name}-{{}}".format, itertools.count())
         self._enough = 1
+        self._probed = False
 
     def __call__(self, ticket: pa.Table | None = None) -> pa.Table:
         return self.worker.serve(self._serve(), NO_ROWS)
@@ -53,6 +55,8 @@ class TaskStage:
                 return NO_ROWS
             rows: list[tuple[Work, Row]] = []
             if unit.needs is None:
+                if not self._probed:
+                    await self._probe()
                 work = self._works.get(unit.cell) or await self._set_up(unit)
                 stored, cases = await asyncio.to_thread(self._cases, unit, claim.rerun)
                 rows = [(work, case) for case in cases]
@@ -97,6 +101,19 @@ class TaskStage:
         stored = recover(self._job.folder, self._job.launch, rerun.writers, "outcomes", where)
         done = set(stored["position"].to_pylist())
         return [stored], [case for case in cases if case["position"] not in done]
+
+    async def _probe(self) -> None:
+        """Every cell's probe comes first, so that no model is paid for a run that a later cell would stop."""
+        runner = self.worker.runner
+        for cell in self._job.cells:
+            if cell.code and cell.code.probe and not runner.stopping:
+                try:
+                    await (await asyncio.to_thread(cell.code.probe.open))()
+                except UsageError as error:
+                    runner.stop(Stop(f'The task "{cell.task}" cannot run. {error}', "usage", at_once=True))
+                except (Exception, SystemExit) as error:
+                    raise SetUpError(f'The task "{cell.task}"', error) from error
+        self._probed = True
 
     async def _set_up(self, unit: Unit) -> Work:
         cell = self._job.cells[unit.cell]

@@ -1,0 +1,1 @@
+"""Places where commands run for one case: a folder, bubblewrap or a container."""
