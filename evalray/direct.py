@@ -14,6 +14,8 @@ from evalray.launching import run_plan
 from evalray.models.base import Model
 from evalray.models.registry import get_model
 from evalray.run import Run, one_or_many
+from evalray.solvers.cell import task_cell
+from evalray.solvers.task import Task, is_task_factory
 from evalray.tasks.decorator import is_eval_task
 from evalray.tasks.generate import needs_model
 from evalray.tasks.registry import bound_arguments, get_task, task_name, unbound
@@ -26,7 +28,7 @@ TaskSpec = str | Callable[..., Any]
 
 
 def evaluate(
-    task: TaskSpec | Sequence[TaskSpec] | None = None,
+    task: TaskSpec | Sequence[TaskSpec] | Task | Sequence[Task] | None = None,
     dataset: Any = None,
     evaluators: Any = (),
     *,
@@ -45,13 +47,25 @@ def evaluate(
     `input`, `target` and `id` name the dataset's fields. `output` names a field of ready answers, and
     takes the place of the task. `name` is the task's name in results.
 
+    A `Task` brings its own dataset and scorers. `dataset` replaces the first, `evaluators` add to the second.
+
     A case that fails is a row of the run. A run that stops early raises `RunUnfinished`, and the same
     call with the same `out` does what is left.
     """
-    source = _source(
-        dataset, input=input, target=target, id=id, output=output, limit=limit, encoding=encoding
-    )
-    return run_plan(direct_plan(task, source, evaluators, models, options, name))
+    fields = {
+        "input": input,
+        "target": target,
+        "id": id,
+        "output": output,
+        "limit": limit,
+        "encoding": encoding,
+    }
+    tasks = one_or_many(task)
+    if any(map(is_task_factory, tasks)):
+        raise UsageError("A @task function makes a Task. Call it, and evaluate what it returns.")
+    if any(isinstance(each, Task) for each in tasks):
+        return run_plan(make_plan(_task_cells(tasks, dataset, fields, evaluators, models, name), options))
+    return run_plan(direct_plan(tasks, _source(dataset, **fields), evaluators, models, options, name))
 
 
 def load_dataset(
@@ -79,12 +93,32 @@ def _source(dataset: Any, **fields: Any) -> Source:
     limit = fields["limit"]
     if limit is not None and (not isinstance(limit, int) or limit < 1):
         raise UsageError(f"limit is {limit!r}. Give a whole number of 1 or more.")
-    return Source(dataset, **{name: value for name, value in fields.items() if value is not None})
+    source = dataset if isinstance(dataset, Source) else Source(dataset)
+    given = {name: value for name, value in fields.items() if value is not None}
+    return replace(source, **given) if given else source
 
 
 def _model(spec: str | Model) -> Model:
     name, options = parse_call(spec) if isinstance(spec, str) else (spec, {})
     return get_model(name, **options)
+
+
+def _task_cells(
+    tasks: list[Any], dataset: Any, fields: dict[str, Any], evaluators: Any, models: Any, name: str | None
+) -> list[Cell]:
+    if not all(isinstance(each, Task) for each in tasks):
+        raise UsageError("Some of the tasks are Tasks and some are not. Evaluate the two kinds separately.")
+    if fields["output"] is not None:
+        raise UsageError("`output` scores answers that the dataset holds. Leave out the Task.")
+    if not (clients := list(map(_model, one_or_many(models)))):
+        raise UsageError('A Task needs a model. Give one, such as models="openai/NAME".')
+    shared, added = None if dataset is None else _source(dataset, **fields), one_or_many(evaluators)
+    cells = []
+    for given in tasks:
+        source = shared or (given.dataset and _source(given.dataset, **fields))
+        task = replace(given, dataset=source, scorer=[*given.scorer, *added])
+        cells += [task_cell(task, model=client, name=name) for client in clients]
+    return cells
 
 
 def direct_plan(

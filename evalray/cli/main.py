@@ -46,9 +46,9 @@ def cli() -> None:
     """Batch evaluation of language models and agents, on Ray."""
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     try:
-        cli(prog_name="evalray")
+        cli(arguments, prog_name="evalray")
     except SystemExit as ending:
         if ending.code == INTERRUPTED:
             _leave_now(INTERRUPTED)

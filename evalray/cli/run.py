@@ -5,22 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evalray.cli.exits import fail_on_errors
+from evalray.cli.exits import fail_on_errors, say
 from evalray.cli.flags import COUNT, parse_resources, run_flags, trace_flag
 
 if TYPE_CHECKING:
     from evalray.store.manifest import CellRecord
 
-_SOURCE_FLAGS = ("input", "target", "id", "output", "limit", "encoding")
-
 
 @click.command()
-@click.option("--task", "tasks", metavar="NAME", multiple=True, help="generate, or module:attr. It repeats.")
-@click.option(
-    "--dataset", "datasets", metavar="PATH", multiple=True, required=True, help="File, folder, glob or URI."
-)
+@click.argument("job", required=False)
+@click.option("--json", "manifest", metavar="MANIFEST", help="Run a manifest, such as --dry-run prints.")
+@click.option("--task", "tasks", metavar="NAME", multiple=True, help="Built in, or module:attr. It repeats.")
+@click.option("--dataset", "datasets", metavar="PATH", multiple=True, help="File, folder, glob or URI.")
 @click.option("--model", "models", metavar="PROVIDER/NAME", multiple=True, help="Repeat it for several.")
 @click.option("--evaluator", "evaluators", metavar="NAME", multiple=True, help="Repeat it for several.")
+@click.option("--sandbox", metavar="KIND", help="local, bubblewrap, docker or podman.")
 @click.option("--input", metavar="FIELD", help="Default: input.")
 @click.option("--target", metavar="FIELD", help="Default: target, if there is one.")
 @click.option("--id", metavar="FIELD", help="Default: id, if there is one.")
@@ -38,50 +37,54 @@ _SOURCE_FLAGS = ("input", "target", "id", "output", "limit", "encoding")
     callback=parse_resources,
     help="What each actor reserves: CPU, GPU, memory in bytes, or a custom resource.",
 )
+@click.option("--max-connections", type=COUNT, metavar="N", help="Most calls at once to each model.")
 @trace_flag
 @run_flags
 @click.option("--dry-run", is_flag=True, help="Check the dataset and show the plan. Runs and writes nothing.")
 @click.help_option("-h", "--help")
-def run(
-    tasks: tuple[str, ...],
-    datasets: tuple[str, ...],
-    models: tuple[str, ...],
-    evaluators: tuple[str, ...],
-    format_: str,
-    dry_run: bool,
-    **flags: Any,
-) -> None:
-    """Run a task over a dataset, and score it.
+def run(format_: str, dry_run: bool, **flags: Any) -> None:
+    """Run a JOB (a YAML file, or its name in jobs/), or a task over a dataset, and score it.
 
     The same command with the same --out does only what is missing.
     A task, model or evaluator takes arguments in brackets:
 
     \b
+      evalray run jobs/sweep.yaml --limit 10
       evalray run --task generate --dataset cases.jsonl --evaluator numeric \\
         --model 'openai/NAME(temperature=0)'
     """
     from evalray.cli.output import read_report, working, write_report
-    from evalray.core.source import Source
-    from evalray.direct import direct_plan
+    from evalray.cli.planning import Request
     from evalray.engine.driver import execute, preview
     from evalray.reports.progress import display
 
-    fields = {name: value for name in _SOURCE_FLAGS if (value := flags.pop(name)) is not None}
-    source = Source(datasets[0] if len(datasets) == 1 else list(datasets), **fields)
-    options: Any = flags
+    request = Request.of(flags)
     with working(format_, flags["out"]):
-        plan = direct_plan(tasks, source, evaluators, models, options)
+        manifests = request.manifests()
+    if dry_run and manifests:
+        # Before the checks, so that a job can be looked at on a machine that lacks its keys or data.
+        texts = [manifest.to_json() for manifest in manifests]
+        click.echo(texts[0] if len(texts) == 1 else f"[{', '.join(texts)}]")
+    with working(format_, flags["out"]):
+        plan = request.plan(manifests)
         if dry_run:
             cells = preview(plan)
         else:
             with display() as observer:
                 path = execute(plan, observer)
     if dry_run:
-        _show_plan(cells, format_)
-        return
+        return _show_size(cells) if manifests else _show_plan(cells, format_)
     report = read_report(plan.policy.out or path)
     write_report(report, format_, sys.stdout)
-    fail_on_errors(report.summary, plan.policy.fail_on_error)
+    return fail_on_errors(report.summary, plan.policy.fail_on_error)
+
+
+def _show_size(cells: list["CellRecord"]) -> None:
+    from evalray.reports.text import counted
+
+    cases, outcomes = sum(cell.cases for cell in cells), sum(cell.cases * cell.epochs for cell in cells)
+    epochs = "" if outcomes == cases else f" ({counted(outcomes, 'outcome')} with epochs)"
+    say(f"{counted(len(cells), 'cell')}, {counted(cases, 'case')} in all{epochs}. Nothing was run.")
 
 
 def _show_plan(cells: list["CellRecord"], format_: str) -> None:

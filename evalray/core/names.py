@@ -11,6 +11,7 @@ import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -85,11 +86,16 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 
 def resolve(name: str, table: Mapping[str, str], kind: str) -> Any:
-    """The object for a short name in `table`, `module:attr`, `path/to/file.py:attr` or a dotted path."""
+    """The object for a short name, `module:attr`, `path/to/file.py:attr` or a dotted path.
+
+    A short name is in `table`, or else is an entry point in the group of its kind, such as `evalray.tasks`.
+    """
     if name in table:
         module, _, attribute = table[name].partition(":")
         return getattr(importlib.import_module(module), attribute)
     place = f'Cannot load the {kind} "{name}"'
+    for entry in entry_points(group=f"evalray.{kind}s", name=name):
+        return _attribute(_import(entry.module, place), entry.attr or name, place)
     if name.endswith(".py"):
         raise UsageError(f"{place}: it names a file. Say what to take from it, as in {name}:NAME.")
     where, colon, attribute = name.rpartition(":")

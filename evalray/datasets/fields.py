@@ -60,12 +60,12 @@ def lay_out(source: Source, columns: tuple[Any, ...]) -> Layout:
     # Elsewhere, `name` and `session_id` are more likely to describe a person or a log than the case.
     like_a_case = not names.isdisjoint(_EXPECTATIONS) or {"input"} <= names <= Case.model_fields.keys()
     id_names = ("id", "name") if like_a_case else ("id",)
-    output = _required("output", source.output, columns) if source.output else None
+    output = find_field("output", source.output, columns) if source.output else None
     if source.whole_row:
         target = _chosen("target", source.target, _TARGETS, columns, columns)
         return Layout(None, _chosen("id", source.id, id_names, columns, columns), output, target)
 
-    input_ = _required("input", source.input or "input", columns)
+    input_ = find_field("input", source.input or "input", columns)
     free = _without(columns, input_, output)
     target = _chosen("target", source.target, _TARGETS, columns, free)
     free = _without(free, target)
@@ -90,12 +90,12 @@ def _chosen(
     role: str, name: str | None, defaults: tuple[str, ...], columns: tuple[Any, ...], free: tuple[Any, ...]
 ) -> Field | None:
     if name:
-        return _required(role, name, columns)
+        return find_field(role, name, columns)
     found = (_find(default, free) for default in defaults)
     return next((Field(role, column) for column in found if column is not None), None)
 
 
-def _required(role: str, name: str, columns: tuple[Any, ...]) -> Field:
+def find_field(role: str, name: str, columns: tuple[Any, ...]) -> Field:
     parts = name.split(".")
     # A column's own name may have dots in it, so the longest name that exists wins.
     for length in range(len(parts), 0, -1):

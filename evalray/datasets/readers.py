@@ -14,8 +14,9 @@ from evalray.core.secrets import redact
 from evalray.core.source import Source
 from evalray.datasets.csv_files import read_csv
 from evalray.datasets.files import DataFile, find_files
+from evalray.datasets.hub import locate
 from evalray.datasets.json_files import read_json, read_json_lines
-from evalray.datasets.records import Origin, Record, shown
+from evalray.datasets.records import Derived, Origin, Record, shown
 from evalray.datasets.tables import read_arrow, read_dataframe, read_parquet, read_ray_dataset
 
 _READERS: dict[str | None, Callable[[DataFile, Source], Iterator[Record]]] = {
@@ -30,6 +31,8 @@ _IN_MEMORY = "The dataset"
 
 def read_records(source: Source) -> Iterator[Record]:
     data = source.data
+    if isinstance(data, Derived):
+        return data.read()
     if isinstance(data, str | os.PathLike):
         return _read_files([data], source)
     if _is_instance(data, "ray.data", "Dataset"):
@@ -51,7 +54,7 @@ def describe(source: Source) -> str:
     """The dataset as a whole, for a message."""
     if isinstance(source.data, str | os.PathLike):
         return shown(redact(os.fspath(source.data)), 300)
-    return _IN_MEMORY
+    return source.data.name if isinstance(source.data, Derived) else _IN_MEMORY
 
 
 def _is_instance(data: Any, module: str, name: str) -> bool:
@@ -75,7 +78,7 @@ def _read_files(locations: Iterable[Any], source: Source) -> Iterator[Record]:
             raise Origin(_IN_MEMORY, "item").error(
                 number, "this is not a path. Give paths or rows, not both."
             )
-        files += find_files(os.fspath(location))
+        files += [file for path in locate(os.fspath(location)) for file in find_files(path)]
     for file in files:
         try:
             yield from _READERS[file.format](file, source)

@@ -1,6 +1,6 @@
 """What every reader yields, and the limits that all of them share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,14 @@ class Origin:
 
 Record = tuple[Origin, int, Any]
 """A row as it was read, after the place where it starts."""
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A source's data when its rows are made from others, whose places they keep."""
+
+    name: str
+    read: Callable[[], Iterator[Record]]
 
 
 class RowError(Exception):

@@ -55,12 +55,14 @@ EVALUATOR_TYPES = {target.partition(":")[2]: target for target in EVALUATORS.val
 """The built-in evaluators by class name, as experiment files give them."""
 
 
-def get_evaluator(spec: str | Evaluator[Any, Any] | Callable[..., Any]) -> Evaluator[Any, Any]:
+def get_evaluator(
+    spec: str | Evaluator[Any, Any] | Callable[..., Any], /, **arguments: Any
+) -> Evaluator[Any, Any]:
     """An evaluator from a name with arguments, an `Evaluator` or its class, or any callable."""
     found: Any = spec
-    arguments: dict[str, Any] = {}
     if isinstance(spec, str):
-        name, arguments = parse_call(spec)
+        name, written = parse_call(spec)
+        arguments = written | arguments
         found = resolve(name, EVALUATORS, "evaluator")
         # The name of a StateEquals is that of its state, which only the user knows.
         if name in EVALUATORS and name != "state_equals":

@@ -1,0 +1,103 @@
+"""From the flags of `evalray run` to a plan: a job's, a manifest's, or that of tasks over a dataset."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, Self
+
+from evalray.cli.exits import say
+from evalray.core.errors import UsageError
+from evalray.core.names import parse_call
+from evalray.core.plan import Plan
+from evalray.core.source import Source
+
+if TYPE_CHECKING:
+    from evalray.config.manifest import Manifest
+
+_DATA_FLAGS = ("input", "target", "id", "output", "encoding")
+
+
+@dataclass(frozen=True)
+class Request:
+    options: Any
+    """The flags that are `RunOptions`."""
+    data: Mapping[str, str]
+    """The flags that say how --dataset is read."""
+    job: str | None
+    manifest: str | None
+    tasks: tuple[str, ...]
+    datasets: tuple[str, ...]
+    models: tuple[str, ...]
+    evaluators: tuple[str, ...]
+    sandbox: str | dict[str, Any] | None
+    limit: int | None
+    max_connections: int | None
+
+    @classmethod
+    def of(cls, flags: Mapping[str, Any]) -> Self:
+        options = dict(flags)
+        data = {name: value for name in _DATA_FLAGS if (value := options.pop(name)) is not None}
+        own = {field.name: options.pop(field.name) for field in fields(cls) if field.name in options}
+        if own["sandbox"] is not None:
+            kind, settings = parse_call(own["sandbox"])
+            own["sandbox"] = {"kind": kind, **settings} if settings else kind
+        return cls(options, data, **own)
+
+    def manifests(self) -> list["Manifest"]:
+        """Those of the job or of --json, as the flags change them. With direct flags there are none."""
+        direct = [name for name, given in (("task", self.tasks), ("dataset", self.datasets)) if given]
+        ways = [way for way, given in (("a job", self.job), ("--json", self.manifest)) if given is not None]
+        ways += [f"--{name}" for name in (*direct, *self.data)][:1]
+        if len(ways) > 1:
+            raise UsageError(f"Give {ways[0]} or {ways[1]}, not both.")
+        if self.job is not None:
+            from evalray.config.resolve import resolve_job
+
+            found = [resolve_job(self.job)]
+        elif self.manifest is not None:
+            from evalray.config.manifest import load_manifests
+
+            found = load_manifests(self.manifest)
+        elif self.datasets:
+            return []
+        else:
+            raise UsageError("There is nothing to run. Give a job, --json, or --task with --dataset.")
+        if ignored := sorted({name for manifest in found for name in manifest.ignored}):
+            say(f"These settings have no effect in evalray: {', '.join(ignored)}.")
+        return list(map(self._changed, found))
+
+    def plan(self, manifests: list["Manifest"]) -> Plan:
+        from evalray.config.functions import resolve_task
+        from evalray.config.named_parts import make_model
+        from evalray.config.plan import direct_task_plan, manifest_plan
+        from evalray.direct import direct_plan
+        from evalray.solvers.task import is_task_factory
+
+        if manifests:
+            return manifest_plan(manifests, self.options)
+        data: Any = self.data
+        paths = self.datasets[0] if len(self.datasets) == 1 else list(self.datasets)
+        source = Source(paths, limit=self.limit, **data)
+        named = () if source.output else self.tasks
+        factories = [task for task in named if is_task_factory(resolve_task(parse_call(task)[0]))]
+        plain = [task for task in self.tasks if task not in factories]
+        if self.sandbox and not factories:
+            raise UsageError("--sandbox is for tasks made with @task, such as bug_fix. Leave it out.")
+        models = [make_model(spec, self.max_connections) for spec in self.models]
+        plans = [
+            direct_task_plan(task, source, models, self.evaluators, self.sandbox, self.options)
+            for task in factories
+        ]
+        if plain or not plans:
+            plans.append(direct_plan(plain, source, self.evaluators, models, self.options))
+        return Plan(tuple(cell for plan in plans for cell in plan.cells), plans[0].policy)
+
+    def _changed(self, manifest: "Manifest") -> "Manifest":
+        changed = manifest.model_copy(deep=True)
+        changed.model = [*self.models] or changed.model
+        changed.max_connections = self.max_connections or changed.max_connections
+        for entry in changed.tasks:
+            entry.model = None if self.models else entry.model
+            entry.evaluators = [*self.evaluators] or entry.evaluators
+            entry.sandbox = self.sandbox or entry.sandbox
+            entry.dataset.limit = self.limit or entry.dataset.limit
+        return changed

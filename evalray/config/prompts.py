@@ -1,0 +1,45 @@
+"""Prompt templates. A template is sandboxed Jinja, and a row's values are only ever inserted as text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateSyntaxError, UndefinedError, meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from evalray.core.errors import UsageError
+from evalray.datasets.records import RowError, listing, shown
+
+
+def _no_null(value: Any) -> Any:
+    if value is None:
+        raise ValueError("it inserts a null. Fill the field in, or write {{ FIELD or '' }}")
+    return value
+
+
+_JINJA = ImmutableSandboxedEnvironment(
+    undefined=StrictUndefined, finalize=_no_null, trim_blocks=True, lstrip_blocks=True
+)
+
+
+class Template:
+    def __init__(self, text: str, key: str) -> None:
+        """`key` is what the template is called in a task file."""
+        self._key = key
+        try:
+            self.names = meta.find_undeclared_variables(_JINJA.parse(text))
+            self._template = _JINJA.from_string(text)
+        except TemplateSyntaxError as error:
+            raise UsageError(f"{key}, line {error.lineno}: {error.message} It is a Jinja template.") from None
+        if not self.names:
+            raise UsageError(f"{key} uses no field of the row. Write one as {{{{ question }}}}.")
+
+    def render(self, row: Mapping[str, Any], known: Mapping[str, Any]) -> str:
+        """Raises RowError. `row["a name"]` reaches a field that is no identifier, or that `known` hides."""
+        try:
+            return self._template.render({"row": row, **row, **known})
+        except UndefinedError as error:
+            raise RowError(
+                f"{self._key}: {shown(error, 200)}. Found: {listing(row)}. Correct the template or the row."
+            ) from None
+        except Exception as error:  # A template is the user's code.
+            raise RowError(f"{self._key} cannot be filled in: {shown(error, 200)}.") from None

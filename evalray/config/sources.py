@@ -1,0 +1,111 @@
+"""From a manifest's dataset to a Source. Nothing is read until the run's one pass over it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from evalray.config.few_shot import Examples
+from evalray.config.manifest import DatasetEntry, SampleEntry, TaskEntry
+from evalray.config.prompts import Template
+from evalray.config.row_workspaces import Workspaces
+from evalray.config.rows import RowReader, Sample, from_cell
+from evalray.core.errors import DatasetError, UsageError
+from evalray.core.source import Source
+from evalray.core.values import as_text
+from evalray.datasets.hub import is_on_hub, locate
+from evalray.datasets.readers import read_records
+from evalray.datasets.records import Derived, Origin, Record, RowError
+
+
+def task_source(entry: TaskEntry, paths: Sequence[str] = ()) -> Source:
+    """`paths` take the place of the dataset's own."""
+    dataset = entry.dataset
+    paths = paths or ([] if dataset.path is None else [dataset.path])
+    if not paths and dataset.samples is None:
+        raise UsageError("its dataset has neither samples nor a path. Give one of them.")
+    prompt = None if dataset.prompt is None else Template(dataset.prompt, "prompt")
+    name = f'The dataset of task "{entry.id}"'
+    return Source(Derived(name, partial(_cases, entry, paths, prompt)), limit=dataset.limit)
+
+
+def _cases(entry: TaskEntry, paths: Sequence[str], prompt: Template | None) -> Iterator[Record]:
+    dataset, workspaces = entry.dataset, Workspaces(entry.files, entry.setup)
+    reader = RowReader(dataset)
+    examples = _examples(entry, paths, prompt, reader)
+    unseen = set(dataset.filter.include_ids or ()) if dataset.filter else set()
+    for path in paths or [None]:
+        # Only files of samples, as dash_evals has them, refer to the files beside them.
+        file = Path(path).absolute() if path and dataset.format and "://" not in path else None
+        for origin, number, row in _records(entry, path, dataset.split):
+            try:
+                sample = reader.read(row)
+                if not _is_kept(dataset, sample):
+                    continue
+                unseen.discard(str(sample.id))
+                case = {"id": sample.id, "input": _input(sample, prompt, examples), "target": sample.target}
+                metadata = workspaces.complete(sample.metadata, file)
+            except RowError as error:
+                raise origin.error(number, str(error)) from None
+            yield origin, number, {**case, **sample.case_fields, "metadata": metadata or None}
+    if unseen:
+        raise DatasetError(
+            f'Task "{entry.id}": no sample that passes the filters has the id "{min(unseen)}". '
+            "Correct include-samples."
+        )
+
+
+def _records(entry: TaskEntry, path: str | None, split: str | None, own: bool = True) -> Iterator[Record]:
+    """The dataset's subset and revision hold only for its `own` path."""
+    dataset = entry.dataset
+    if path is None:
+        origin = Origin(f'Task "{entry.id}"', "sample")
+        return ((origin, number, _row(sample)) for number, sample in enumerate(dataset.samples or (), 1))
+    subset, revision = (dataset.subset, dataset.revision) if own else (None, None)
+    if not is_on_hub(path) and os.path.isfile(path):
+        # One file stands for its split, so that a job takes a download as well as the whole repository.
+        subset = split = None
+    return read_records(Source(locate(path, subset, split, revision), encoding=dataset.encoding))
+
+
+def _row(sample: SampleEntry) -> dict[str, Any]:
+    row = sample.model_dump(exclude_none=True, exclude={"metadata"})
+    own = {name: row.pop(name) for name in ("id", "input", "target")}
+    return {**own, "metadata": sample.metadata | row}
+
+
+def _is_kept(dataset: DatasetEntry, sample: Sample) -> bool:
+    if dataset.filter is None:
+        return True
+    tags = from_cell(sample.metadata.get("tags") or [], list)
+    listed = tags if isinstance(tags, list) else str(tags).split(",")
+    return dataset.filter.keeps(str(sample.id), [str(tag).strip() for tag in listed])
+
+
+def _examples(
+    entry: TaskEntry, paths: Sequence[str], prompt: Template | None, reader: RowReader
+) -> Examples | None:
+    options = entry.dataset.few_shot
+    if options is None or not options.count:
+        return None
+    own = options.path is None or options.path in paths
+    path = options.path or (paths[0] if paths else None)
+    if options.split and (path is None or os.path.isfile(path)) and own:
+        raise DatasetError(
+            f'Task "{entry.id}": few_shot asks for the split "{options.split}", but the dataset has no '
+            "splits. Point it at a folder or at hf://, or set few_shot.path."
+        )
+    examples = Examples(options, prompt)
+    examples.load(_records(entry, path, options.split or (entry.dataset.split if own else None), own), reader)
+    return examples
+
+
+def _input(sample: Sample, prompt: Template | None, examples: Examples | None) -> Any:
+    shots = examples.of(sample) if examples else []
+    question = prompt.render(sample.row, sample.variables() | {"examples": shots}) if prompt else sample.input
+    if not shots or (prompt and "examples" in prompt.names):
+        return question
+    if isinstance(question, list | dict):
+        raise RowError("few-shot examples need an input that is text. Write a prompt.")
+    return "\n\n".join([*shots, as_text(question)])
