@@ -98,6 +98,7 @@ def _shortfalls(entry: SummaryEntry) -> list[str]:
         (entry.not_applicable, f"{entry.not_applicable:,} not applicable"),
         (entry.pending, f"{entry.pending:,} pending"),
         (entry.truncated, f"{entry.truncated:,} truncated"),
+        (entry.limited, f"{entry.limited:,} ended by a limit"),
         (entry.unparsed, f"{entry.unparsed:,} unparsed"),
     ]
     return [text for count, text in parts if count]

@@ -42,6 +42,8 @@ class SummaryEntry:
     not_applicable: int = 0
     pending: int
     truncated: int = 0
+    limited: int = 0
+    """Outcomes that a limit on messages, tokens, turns or time ended."""
     unparsed: int = 0
     labels: dict[str, int] = field(default_factory=dict)
     """The most common labels of scored rows, most common first."""
@@ -64,7 +66,7 @@ SUMMARY = pa.schema(
         *((name, pa.float64()) for name in ("mean", "stderr", "ci_low", "ci_high")),
         *((name, pa.int64()) for name in ("total", "completed", "scored", "passed")),
         *((name, pa.int64()) for name in ("task_errors", "evaluator_errors", "not_applicable", "pending")),
-        *((name, pa.int64()) for name in ("truncated", "unparsed")),
+        *((name, pa.int64()) for name in ("truncated", "limited", "unparsed")),
         ("labels", pa.map_(pa.string(), pa.int64())),
         ("input_tokens", pa.int64()),
         ("output_tokens", pa.int64()),
@@ -80,6 +82,8 @@ SELECT task, model, variant,
     count(*) FILTER (status = 'ok') AS completed,
     count(*) FILTER (status <> 'ok') AS task_errors,
     count(*) FILTER (finish_reason = 'length') AS truncated,
+    count(*) FILTER (finish_reason IN ('message_limit', 'token_limit', 'turn_limit', 'time_limit'))
+        AS limited,
     coalesce(sum(input_tokens), 0) AS input_tokens,
     coalesce(sum(output_tokens), 0) AS output_tokens,
     sum(cost) AS cost
