@@ -183,6 +183,7 @@ class _Packer:
             cell.retries,
             self._stops_early(work, proven=bool(standing.reused and standing.retried)),
             cell.trace,
+            None if cell.probe is None else self._parcel(cell.probe),
         )
 
     def _stops_early(self, work: int, proven: bool) -> bool:
