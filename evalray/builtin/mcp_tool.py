@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from evalray.builtin.assembly import Config, assemble, names, opening
+from evalray.builtin.assembly import Config, assemble, isolated, names, opening
 from evalray.builtin.scorers import UsedMcp
 from evalray.core.source import Source
 from evalray.evaluators.text import Contains
@@ -10,7 +10,6 @@ from evalray.sandbox.session import current_sandbox
 from evalray.solvers import TaskState, append_model_interaction
 from evalray.solvers.task import Task, task
 
-_NO_SUCH_TOOL = "Error: There is no tool "
 _USE_TOOLS = (
     "Carry out the request. Where a tool can do it or find it out, call the tool instead of guessing."
 )
@@ -33,9 +32,9 @@ class CollectMcpCalls:
     """The tools of servers that were called. A name that the model made up is none of them."""
 
     async def __call__(self, state: TaskState) -> None:
-        answered = {each.tool_call_id for each in state.messages if not each.text.startswith(_NO_SUCH_TOOL)}
-        called = [call.name for each in state.messages for call in each.tool_calls if call.id in answered]
-        state.evidence["mcp_calls"] = [name for name in called if name not in ("skill", "submit")]
+        offered = {name for tools in state.metadata.get("mcp_tools", {}).values() for name in tools}
+        called = (call.name for message in state.messages for call in message.tool_calls)
+        state.evidence["mcp_calls"] = [name for name in called if name in offered]
 
 
 @task
@@ -43,8 +42,7 @@ def mcp_tool(dataset: Source, config: Config) -> Task:
     """Carries out a request with the variant's MCP servers."""
     chain, sandbox = opening(config, _USE_TOOLS), config.get("sandbox")
     if config.get("inject_temp_dir"):
-        # The model has no shell here, so a plain folder will do.
-        chain, sandbox = [FillRootPath(), *chain], sandbox or "local"
+        chain, sandbox = [FillRootPath(), *chain], isolated(config)
     append_model_interaction(chain, config)
     return assemble(
         dataset,

@@ -8,6 +8,7 @@ from typing import Any
 
 from evalray.builtin.diffs import sources, unified_diff
 from evalray.builtin.toolchains import Toolchain, count_tests
+from evalray.core.errors import DatasetError
 from evalray.core.scope import paused
 from evalray.sandbox.base import ExecResult, SandboxError
 from evalray.sandbox.session import current_sandbox
@@ -26,7 +27,10 @@ def in_project(state: TaskState, path: str) -> str:
 
 
 def _hidden_tests(state: TaskState) -> dict[str, Any]:
-    return (state.case.metadata or {}).get("tests") or {}
+    tests = (state.case.metadata or {}).get("tests") or {}
+    if not (isinstance(tests, dict) and all(isinstance(each, str | bytes) for each in tests.values())):
+        raise DatasetError(f'The field "tests" is {tests!r:.80}. Give each test file\'s path and its text.')
+    return tests
 
 
 def command_evidence(result: ExecResult) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from evalray.solvers.examples import Examples
 from evalray.solvers.interaction import generate
 from evalray.solvers.prompts import Preparation
 from evalray.solvers.task import Task
-from evalray.solvers.toolset import runs_in_sandbox
+from evalray.solvers.toolset import runs_in_sandbox, server_commands
 
 
 def task_cell(
@@ -31,7 +31,10 @@ def task_cell(
     if task.dataset is None:
         raise UsageError(f'The task "{name}" has no dataset. Give a path, or the cases, as Task(dataset=…).')
     asks_nothing = all(isinstance(solver, Preparation) for solver in task.solver)
-    sandbox, requires = _sandbox(task), tuple(task.requires)
+    tools = [tool for solver in (*task.solver, *task.collect) for tool in getattr(solver, "tools", ())]
+    requires = (*task.requires, *server_commands(tools))
+    needs_sandbox = task.sandbox is not None or requires or any(map(runs_in_sandbox, tools))
+    sandbox = SandboxSpec.of(task.sandbox or "bubblewrap").with_commands(requires) if needs_sandbox else None
     chain = Chain(
         solvers=(*task.solver, generate()) if asks_nothing else task.solver,
         collect=task.collect,
@@ -57,10 +60,3 @@ def task_cell(
         settings=settings or {},
         probe=functools.partial(probe, sandbox, requires) if sandbox else None,
     )
-
-
-def _sandbox(task: Task) -> SandboxSpec | None:
-    tools = (tool for solver in (*task.solver, *task.collect) for tool in getattr(solver, "tools", ()))
-    if task.sandbox is None and not task.requires and not any(map(runs_in_sandbox, tools)):
-        return None
-    return SandboxSpec.of(task.sandbox or "bubblewrap").with_commands(task.requires)

@@ -42,6 +42,12 @@ def runs_in_sandbox(source: object) -> bool:
     return isinstance(source, Tool) and needs_sandbox(source)
 
 
+def server_commands(sources: Iterable[object]) -> list[str]:
+    """What the sandbox needs to start its MCP servers. A relative path is a file of the case's workspace."""
+    commands = (each.command for each in sources if isinstance(each, McpServer) and runs_in_sandbox(each))
+    return [each for each in commands if each and (each.startswith("/") or "/" not in each)]
+
+
 @asynccontextmanager
 async def opened(sources: Iterable[ToolSource], metadata: dict[str, Any]) -> AsyncIterator[list[Tool]]:
     """Connects to the MCP servers among `sources`, and notes in `metadata` what each of them offers."""

@@ -22,7 +22,7 @@ APP = "class StatelessWidget {}\nclass MyApp extends StatelessWidget {}\n"
 
 
 @pytest.mark.slow
-def test_dart_code_is_analyzed_and_tested(suite, engine):
+def test_dart_code_is_analyzed_and_tested(suite, ray_cluster):
     require(
         shutil.which("dart"), "dart is not on PATH; `make test-all` installs it where there is micromamba"
     )
@@ -42,13 +42,13 @@ def test_dart_code_is_analyzed_and_tested(suite, engine):
     }
     suite.add("flutter_code_gen", SAMPLE, scripts, toolchain="dart")
 
-    assert values(suite.run(engine)) == {
+    assert values(suite.run("ray")) == {
         "fixes": {"analyze": 1, "tests": 1, "code_quality": 1},
         "exits": {"analyze": 1, "tests": 0, "code_quality": 0},
         "fixes-app": {"analyze": 1, "tests": 1, "code_quality": 1},
         "breaks-app": {"analyze": 0, "tests": 0, "code_quality": 0},
         "writes": {"code": 1},
-        "subtracts": {"code": 0.3 / 0.8},
+        "subtracts": {"code": round(0.3 / 0.8, 3)},
         "writes-app": {"code": 1},
         "warned-app": {"code": round(0.3 * 0.7 + 0.2 * 0.7, 3)},
     }

@@ -6,6 +6,7 @@ import pytest
 
 from evalray.builtin.answering import question_answer
 from evalray.builtin.bug_fix import bug_fix
+from evalray.builtin.mcp_tool import mcp_tool
 from evalray.core.errors import UsageError
 from tests.builtin.harness import edit, section, shell, submit, submit_last_result, values
 from tests.support.endpoint import tool_call
@@ -45,7 +46,11 @@ def test_the_answering_tasks_pass_a_right_answer_and_fail_a_wrong_one(suite, eng
         "invents": [tool_call("count"), submit("7")],
     }
     bolts = {"input": "How many bolts? Note it in {root_path}.", "expected_output": "120"}
-    suite.add("mcp_tool", bolts, scripts, variant={"mcp_servers": [STDIO]}, inject_temp_dir=True)
+    variant = {"mcp_servers": [STDIO]}
+    suite.add("mcp_tool", bolts, scripts, variant=variant)
+    inside = {"sandbox_type": "bubblewrap", "sandbox": {"kind": "bubblewrap", "read_only": STDIO["args"]}}
+    scripts = {"calls-inside": scripts["calls"]}
+    suite.add("mcp_tool", bolts, scripts, variant=variant, inject_temp_dir=True, **inside)
 
     assert values(suite.run(engine)) == {
         "knows": {FACT: 1},
@@ -55,9 +60,10 @@ def test_the_answering_tasks_pass_a_right_answer_and_fail_a_wrong_one(suite, eng
         "loads": {FACT: 1, "skill_used": 1},
         "ignores": {FACT: 0, "skill_used": 0},
         "calls": {"contains": 1, "mcp_used": 1},
+        "calls-inside": {"contains": 1, "mcp_used": 1},
         "invents": {"contains": 0, "mcp_used": 0},
     }
-    asked = next(each for each in suite.server.requests if each["model"] == "calls")
+    asked = next(each for each in suite.server.requests if each["model"] == "calls-inside")
     assert "Note it in /" in asked["messages"][-1]["content"]
 
 
@@ -108,12 +114,27 @@ def test_work_is_still_scored_when_a_limit_ends_the_case(suite):
     assert run.outcomes()["finish_reason"].to_pylist() == ["time_limit"]
 
 
+@pytest.mark.parametrize(
+    ("tests", "cause"), [("assert mean([1]) == 1", 'field "tests"'), ({"checks.py": HIDDEN}, "Rename them")]
+)
+def test_hidden_tests_that_would_not_run_are_an_error_that_costs_no_call(suite, tests, cause):
+    sample = BUG | {"metadata": BUG["metadata"] | {"tests": tests}}
+    run = suite.add("bug_fix", sample, {"any": []}, toolchain="python").run("inline")
+    assert cause in run.outcomes()["error"][0].as_py()
+    assert suite.server.requests == []
+
+
 def test_a_missing_toolchain_stops_the_run_before_any_model_call(suite, monkeypatch):
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     suite.add("flutter_bug_fix", BUG, {"any": []})
     with pytest.raises(UsageError, match="flutter"):
         suite.run("inline")
     assert suite.server.requests == []
+
+
+def test_a_folder_for_an_mcp_server_is_isolated_unless_local_was_chosen():
+    configs = [{"inject_temp_dir": True}, {"inject_temp_dir": True, "sandbox": "local"}]
+    assert [mcp_tool([], config).sandbox.kind for config in configs] == ["bubblewrap", "local"]
 
 
 def test_an_unknown_toolchain_is_refused_with_the_nearest():

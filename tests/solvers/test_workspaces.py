@@ -27,6 +27,12 @@ def test_a_task_that_runs_commands_is_isolated_unless_local_was_chosen(fields, k
     assert (getattr(cell.function.sandbox, "kind", None), cell.probe is None) == (kind, kind is None)
 
 
+def test_the_sandbox_must_have_the_commands_of_the_servers_that_run_in_it():
+    entries = [{"command": "dart"}, {"command": "bin/own"}, {"command": "npx", "transport": "stdio"}]
+    task = Task(dataset=[], solver=solvers.react(solvers.create_mcp_servers(entries, "bubblewrap")))
+    assert task_cell(task, model=get_model("openai/m")).function.sandbox.commands == ("dart",)
+
+
 def test_the_workspace_is_collected_and_exported_before_it_closes(serve, tmp_path):
     server = serve(
         in_turn(tool_call("bash", {"command": "echo b >> note.txt"}), tool_call("submit", {"answer": ""}))
