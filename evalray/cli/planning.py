@@ -54,7 +54,7 @@ class Request:
 
             found = [resolve_job(self.job)]
         elif self.manifest is not None:
-            from evalray.config.manifest import load_manifests
+            from evalray.config.manifest_file import load_manifests
 
             found = load_manifests(self.manifest)
         elif self.datasets:

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from evalray.builtin.assembly import grader
 from evalray.config.manifest import TaskEntry
 from evalray.config.named_parts import as_call, make_evaluator, make_model, split_spec
 from evalray.core.errors import UsageError
 from evalray.core.plan import DEFAULT_TIMEOUT, Cell
 from evalray.core.source import Source
+from evalray.evaluators.judge import BaseJudge
 from evalray.models.base import Model
 from evalray.sandbox.base import SandboxSpec
 from evalray.solvers.cell import task_cell
@@ -45,15 +47,25 @@ def entry_cell(
     config = _config(entry) | roles | {"model": model}
     task = _call(function, source, config) if function else _chain_task(entry, config)
     changes = {name: value for name in (*_LIMITS, "sandbox") if (value := getattr(entry, name)) is not None}
+    scorers = [_graded(scorer, config) for scorer in task.scorer]
     task = replace(
         task,
         dataset=source if task.dataset is None else task.dataset,
-        scorer=task.scorer if entry.evaluators is None else evaluators,
+        scorer=scorers if entry.evaluators is None else evaluators,
         config={**(task.config or {}), **(entry.generation or {})},
         version=entry.version or task.version,
         **changes,
     )
     return task_cell(task, model=model, variant=entry.variant, name=entry.id)
+
+
+def _graded(scorer: Any, config: dict[str, Any]) -> Any:
+    """A task function's judge that names no model gets the one that a built-in task's would."""
+    if isinstance(scorer, BaseJudge) and scorer.model is None:
+        # A copy keeps what `with_options` set, which `replace` would lose.
+        scorer = copy.copy(scorer)
+        object.__setattr__(scorer, "model", grader(config))
+    return scorer
 
 
 def _parameters(entry: TaskEntry) -> dict[str, Any]:

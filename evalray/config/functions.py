@@ -23,7 +23,8 @@ def resolve_task(name: str, root: str | None = None) -> Callable[..., Any]:
         file, _, attribute = name.rpartition(":")
         if root is not None and file.endswith(".py") and Path(root, file).is_file():
             name = f"{Path(root, file)}:{attribute}"
-        found = resolve(name, TASKS | BUILTIN_TASKS, "task")
+        own = (path.stem for path in Path(root).glob("tasks/[!_]*.py")) if root is not None else ()
+        found = resolve(name, TASKS | BUILTIN_TASKS, "task", also=own)
     if not callable(found):
         raise UsageError(f'"{name}" is of type {type(found).__name__}. A task is a function or a class.')
     function: Callable[..., Any] = found

@@ -61,7 +61,7 @@ def direct_task_plan(
     )
     samples = task_source(entry, [source.data] if isinstance(source.data, str) else source.data)
     with _about(entry):
-        cells = [entry_cell(entry, factory, samples, model) for model in [*models] or [None]]
+        cells = [entry_cell(entry, factory, samples, model) for model in models or (None,)]
     return make_plan(cells, options)
 
 
@@ -84,7 +84,7 @@ def _cells(manifest: Manifest, sources: dict[str, Source], out: Any) -> Iterator
             source = sources[key] = sources.get(key) or task_source(entry)
             function = None if entry.func is None else resolve_task(entry.func, manifest.root)
             own = [make_model(entry.model, manifest.max_connections)] if entry.model else models
-            yield from [entry_cell(entry, function, source, model) for model in [*own] or [None]]
+            yield from [entry_cell(entry, function, source, model) for model in own or (None,)]
 
 
 def _placed(entry: TaskEntry, manifest: Manifest, out: Any) -> TaskEntry:

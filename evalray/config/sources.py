@@ -35,7 +35,8 @@ def _cases(entry: TaskEntry, paths: Sequence[str], prompt: Template | None) -> I
     reader = RowReader(dataset)
     examples = _examples(entry, paths, prompt, reader)
     unseen = set(dataset.filter.include_ids or ()) if dataset.filter else set()
-    for path in paths or [None]:
+    places: Sequence[str | None] = paths or (None,)
+    for path in places:
         # Only files of samples, as dash_evals has them, refer to the files beside them.
         file = Path(path).absolute() if path and dataset.format and "://" not in path else None
         for origin, number, row in _records(entry, path, dataset.split):
@@ -66,7 +67,8 @@ def _records(entry: TaskEntry, path: str | None, split: str | None, own: bool = 
     if not is_on_hub(path) and os.path.isfile(path):
         # One file stands for its split, so that a job takes a download as well as the whole repository.
         subset = split = None
-    return read_records(Source(locate(path, subset, split, revision), encoding=dataset.encoding))
+    files, input_ = locate(path, subset, split, revision), dataset.fields.input if dataset.fields else None
+    return read_records(Source(files, input_, encoding=dataset.encoding, whole_row=True))
 
 
 def _row(sample: SampleEntry) -> dict[str, Any]:

@@ -85,23 +85,25 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return f' Did you mean "{close[0]}"?' if close else ""
 
 
-def resolve(name: str, table: Mapping[str, str], kind: str) -> Any:
+def resolve(name: str, table: Mapping[str, str], kind: str, also: Iterable[str] = ()) -> Any:
     """The object for a short name, `module:attr`, `path/to/file.py:attr` or a dotted path.
 
     A short name is in `table`, or else is an entry point in the group of its kind, such as `evalray.tasks`.
+    `also` holds names that the caller has already tried, to suggest after a misspelling.
     """
     if name in table:
         module, _, attribute = table[name].partition(":")
         return getattr(importlib.import_module(module), attribute)
     place = f'Cannot load the {kind} "{name}"'
-    for entry in entry_points(group=f"evalray.{kind}s", name=name):
-        return _attribute(_import(entry.module, place), entry.attr or name, place)
+    added = {entry.name: entry for entry in entry_points(group=f"evalray.{kind}s")}
+    if name in added:
+        return _attribute(_import(added[name].module, place), added[name].attr or name, place)
     if name.endswith(".py"):
         raise UsageError(f"{place}: it names a file. Say what to take from it, as in {name}:NAME.")
     where, colon, attribute = name.rpartition(":")
     if not all(part.isidentifier() for part in attribute.split(".")) or not (where or "." in name):
         raise UsageError(
-            f'There is no {kind} "{name}".{nearest(name, table)} '
+            f'There is no {kind} "{name}".{nearest(name, [*table, *added, *also])} '
             f"Built in: {', '.join(sorted(table)) or 'none'}. Name your own as module:attr or file.py:attr."
         )
     _search_in(os.getcwd())

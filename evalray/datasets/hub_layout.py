@@ -97,7 +97,8 @@ def _card(name: str, readme: Path) -> list[_Subset]:
         return _Card.model_validate((head and yaml.safe_load(head[1])) or {}).configs or []
     except (yaml.YAMLError, ValidationError, UnicodeDecodeError) as error:
         raise DatasetError(
-            f"{name}: the configs in its README.md cannot be read: {shown(error, 200)}. Name its files instead."
+            f"{name}: the configs in its README.md cannot be read: {shown(error, 200)}. "
+            "Name its files instead."
         ) from None
 
 
