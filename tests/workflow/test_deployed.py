@@ -140,7 +140,7 @@ def test_an_error_keeps_its_type_and_traceback_and_loses_its_key(probe):
     ("do", "message"), [("leave", "SystemExit: 3"), ("odd", "type set cannot be stored")]
 )
 def test_an_exit_or_a_value_that_is_not_json_fails_one_record(probe, do, message):
-    with pytest.raises(Exception) as raised:  # noqa: B017, PT011
+    with pytest.raises(Exception) as raised:
         ask(probe, do)
     assert message in Failure.of(raised.value).message
 
