@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, ConfigDict
 from evalray.config.manifest import Count, Limits
 from evalray.config.scalars import typed
 from evalray.config.section import Section
-from evalray.config.values import Free, SandboxValue, SpecValue, Texts
+from evalray.config.values import Free, Metadata, SandboxValue, SpecValue, Texts
 from evalray.models.options import Settings
 
 _GENERATION = """
@@ -20,7 +20,8 @@ _EVAL = """
 bundle_dir bundle_overwrite debug_errors display embed_viewer eval_set_id log_buffer log_dir_allow_dirty
 log_format log_images log_level log_level_transcript log_model_api log_realtime log_refusals log_samples
 log_shared max_sandboxes max_subprocesses max_tasks metadata model_args model_cost_config retry_attempts
-retry_cleanup retry_connections retry_wait sample_shuffle sandbox_cleanup score score_display solver tags trace
+retry_cleanup retry_connections retry_wait sample_shuffle sandbox_cleanup score score_display solver tags
+trace
 """
 
 
@@ -31,6 +32,7 @@ class Tolerant(Section):
 class Generation(Section, Settings):
     """What shapes an answer. A server's own parameters go in extra_body."""
 
+    stop: Texts | None = None
     extra_body: Free | None = None
 
 
@@ -67,7 +69,7 @@ class EvalOverrides(Limits, InspectConfig):
     fail_on_error: Annotated[bool | float, BeforeValidator(typed)] | None = None
     model_roles: dict[str, SpecValue] | None = None
     model_base_url: str | None = None
-    task_args: Free | None = None
+    task_args: Metadata | None = None
 
 
 class EvalArguments(EvalOverrides):

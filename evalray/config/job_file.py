@@ -5,10 +5,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from evalray.config.inspect_options import EvalArguments, Generation
-from evalray.config.manifest import Count, TagFilter
+from evalray.config.manifest import Count, Seconds, TagFilter
+from evalray.config.scalars import is_null
 from evalray.config.section import Section
 from evalray.config.task_file import TaskFile
-from evalray.config.values import Free, Name, SandboxValue, Specs, Texts
+from evalray.config.values import Free, Metadata, Name, SandboxValue, Specs, Texts
+from evalray.core.options import RunOptions
 
 
 class McpServer(Section):
@@ -21,6 +23,7 @@ class McpServer(Section):
     url: str | None = None
     authorization: str | None = None
     headers: dict[str, str] | None = None
+    timeout: Seconds | None = None
     ref: str | None = None
     """module:attr of a server."""
 
@@ -44,7 +47,7 @@ class Variant(Section):
     mcp_servers: list[McpServer | Name] = []
     skills: Texts = []
     """Globs of folders with a SKILL.md, from the root."""
-    task_parameters: Free = {}
+    task_parameters: Metadata = {}
     generation: Generation | None = None
 
 
@@ -58,13 +61,17 @@ class JobTask(TaskFile):
 
 
 def _empty_if_null(value: Any) -> Any:
-    return {} if value is None else value
+    return {} if is_null(value) else value
+
+
+JobTaskValue = Annotated[JobTask, BeforeValidator(_empty_if_null, json_schema_input_type=JobTask | None)]
+VariantValue = Annotated[Variant, BeforeValidator(_empty_if_null, json_schema_input_type=Variant | None)]
 
 
 class Tasks(Section):
     paths: Texts | None = None
     """Globs of task folders, from the root. Default: tasks/*."""
-    inline: dict[str, Annotated[JobTask, BeforeValidator(_empty_if_null)]] | None = None
+    inline: dict[str, JobTaskValue] | None = None
     """When given, only these tasks run."""
 
 
@@ -78,7 +85,7 @@ class JobFile(Section):
     """Each is provider/name, provider/name(option=value) or {name, option: value}."""
     description: str | None = None
     tasks: Tasks = Tasks()
-    variants: dict[str, Annotated[Variant, BeforeValidator(_empty_if_null)]] | list[Name] | None = None
+    variants: dict[str, VariantValue] | list[Name] | None = None
     """By name, or a list of files from this one."""
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     """Each combination of these values is crossed with each variant."""
@@ -94,7 +101,9 @@ class JobFile(Section):
     log_dir: str | None = None
     """Another name for logs_dir."""
     save_examples: bool = False
-    options: Free = {}
+    options: Annotated[
+        Free, Field(json_schema_extra={"propertyNames": {"enum": [*RunOptions.__annotations__]}})
+    ] = {}
     """The options of a run, such as out, concurrency, epochs and retries."""
     inspect_eval_arguments: EvalArguments = EvalArguments()
 

@@ -1,7 +1,6 @@
 """The manifest: a job with its references resolved, one entry for each task and variant."""
 
 import json
-import os
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -170,10 +169,3 @@ class Manifest(Section):
     def to_json(self) -> str:
         """The only form in which a manifest is printed or stored: it holds no secret."""
         return json.dumps(without_secrets(self.model_dump(mode="json", exclude_none=True)), indent=2)
-
-
-def load_manifests(path: str | os.PathLike[str]) -> list[Manifest]:
-    """The manifests in a JSON file, written by evalray or by dash_evals."""
-    from evalray.config.manifest_file import read_manifests
-
-    return read_manifests(path)

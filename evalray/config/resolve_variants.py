@@ -11,7 +11,7 @@ from evalray.config.inspect_options import Generation
 from evalray.config.job_file import JobFile, Variant
 from evalray.config.place import Place
 from evalray.config.resolve_files import context_file, matching, skill
-from evalray.config.scalars import typed
+from evalray.config.scalars import is_null, typed
 from evalray.config.yaml_file import read_document
 from evalray.datasets.records import shown
 
@@ -92,7 +92,11 @@ def _written(job: JobFile, place: Place) -> Iterator[tuple[str, Variant, Place]]
             value, where = read_document(path)
             if isinstance(value, dict) and value and value.keys().isdisjoint(Variant.model_fields):
                 for name, each in value.items():
-                    yield name, where.at(name).validate(Variant, each or {}), where.at(name)
+                    yield (
+                        name,
+                        where.at(name).validate(Variant, {} if is_null(each) else each),
+                        where.at(name),
+                    )
             else:
                 variant = where.validate(Variant, value)
                 yield variant.name or path.stem, variant, where
@@ -107,7 +111,7 @@ def _axis(key: str, values: list[Any], place: Place) -> list[tuple[str, str, Any
     for index, written in enumerate(values):
         if written in values[:index]:
             raise place.at(index).error("this value is given twice. Keep one.")
-        value = typed(written)
+        value = typed(written, exact=True)
         if key in Generation.model_fields:
             value = getattr(replace(place, keys=place.keys[:-1]).validate(Generation, {key: written}), key)
         axis.append((key, f"{key}={written if short else index + 1}", value))

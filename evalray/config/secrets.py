@@ -1,8 +1,10 @@
 """Keeps credentials out of a manifest's text, while references to them stay."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
+from evalray.config.place import Keys
 from evalray.core.secrets import redact
 
 REDACTED = "[redacted]"
@@ -32,4 +34,17 @@ def _entry(key: str, value: Any, connection: bool) -> Any:
     is_secret = key == "api_key" or (connection and _NAME.search(key))
     if is_secret and isinstance(value, str) and not _REFERENCE.fullmatch(value):
         return REDACTED
-    return without_secrets(value, connection=key in _CONNECTIONS or (connection and key not in _CONTENT))
+    return without_secrets(value, connection=_is_connection(key, connection))
+
+
+def _is_connection(key: str | int, within_one: bool) -> bool:
+    return key in _CONNECTIONS or (within_one and key not in _CONTENT)
+
+
+def redacted_keys(value: Any, keys: Keys = (), connection: bool = False) -> Iterator[Keys]:
+    """Where a connection lacks the secret that `without_secrets` took out."""
+    if isinstance(value, dict | list):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from redacted_keys(each, (*keys, key), _is_connection(key, connection))
+    elif connection and isinstance(value, str) and REDACTED.removesuffix("]") in value:
+        yield keys

@@ -8,7 +8,7 @@ from evalray.config.inspect_options import Generation, TaskArguments
 from evalray.config.manifest import Count, DataOptions, Fields, Limits, Tags
 from evalray.config.scalars import typed
 from evalray.config.section import Section
-from evalray.config.values import Free, Metadata, Name, SandboxValue, Specs, Texts
+from evalray.config.values import Metadata, Name, SandboxValue, Specs, Texts
 
 
 class WorkspaceSource(Section):
@@ -116,7 +116,7 @@ class TaskFile(Surroundings, Limits):
     dataset: DatasetValue | None = None
     samples: SamplesValue | None = None
     """Short for dataset.samples."""
-    args: Free = {}
+    args: Metadata = {}
     """Merged into the config that the task's function gets."""
     generation: Generation | None = None
     solvers: Specs | None = None

@@ -47,6 +47,8 @@ class Sandbox(Section):
     read_only: Texts | None = None
     """Folders of the host that commands may read."""
     env: dict[str, str] | None = None
+    commands: Texts | None = None
+    """Programs on the worker's PATH whose installations the sandbox needs."""
 
     @classmethod
     def expanded(cls, value: Any) -> Any:
@@ -63,4 +65,6 @@ class Sandbox(Section):
         return {"kind": kind, **options} if options else kind
 
 
-SandboxValue = Annotated[Sandbox, BeforeValidator(Sandbox.expanded, json_schema_input_type=Kind | Sandbox)]
+SandboxValue = Annotated[
+    Sandbox, BeforeValidator(Sandbox.expanded, json_schema_input_type=Kind | Sandbox | tuple[Kind, str])
+]
