@@ -21,7 +21,7 @@ class Box(ABC):
     def __init__(self, spec: SandboxSpec, scratch: Scratch) -> None:
         self.spec = spec
         self.scratch = scratch
-        self._paths = Confined(scratch.workspace, self.root)
+        self._confined = Confined(scratch.workspace, self.root)
         self._children: set[Child] = set()
         self._closed = False
 
@@ -80,9 +80,13 @@ class Box(ABC):
     async def files(self) -> dict[str, bytes]:
         return await asyncio.to_thread(self._paths.listing)
 
-    def _prepare(self, command: Command, cwd: str | None, env: Mapping[str, str] | None) -> Launch:
+    @property
+    def _paths(self) -> Confined:
         if self._closed:
             raise SandboxError("The sandbox is closed, since its case is over.")
+        return self._confined
+
+    def _prepare(self, command: Command, cwd: str | None, env: Mapping[str, str] | None) -> Launch:
         words = ["bash", "-c", "--", command] if isinstance(command, str) else list(command)
         if not words or not words[0]:
             raise _Unrunnable("The command is empty.")

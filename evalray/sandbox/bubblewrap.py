@@ -37,10 +37,14 @@ class BubblewrapBox(Box):
 
     def launch(self, command: list[str], cwd: str, env: Mapping[str, str]) -> Launch:
         path = f"{_OURS}/bin:{python_bin()}:/usr/local/bin:/usr/bin:/bin"
+        # bwrap starts outside the sandbox, and must not load a library that these name.
+        loader = {name: value for name, value in env.items() if name.startswith("LD_")}
+        env = {name: value for name, value in env.items() if name not in loader}
+        inside = [word for pair in loader.items() for word in ("--setenv", *pair)]
         return Launch(
             command,
             {"PATH": path, "HOME": _HOME, "USER": "sandbox", "LANG": "C.UTF-8", "TMPDIR": "/tmp", **env},
-            wrapper=[*self._wrapper, "--chdir", cwd, "--"],
+            wrapper=[*self._wrapper, *inside, "--chdir", cwd, "--"],
             keeper=f"{_OURS}/keeper.py",
             memory=self.spec.memory,
             processes=self.spec.processes,

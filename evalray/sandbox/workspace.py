@@ -15,9 +15,11 @@ from evalray.core.errors import UsageError
 from evalray.sandbox.base import ExecResult, SandboxError
 from evalray.sandbox.box import Box
 from evalray.sandbox.process import Child, Launch
+from evalray.sandbox.scratch import Scratch
 
 SETUP_TIMEOUT = 600.0
 _SHOWN = 2000
+_OTHER_REPOSITORY = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Workspace:
         if self.folder:
             await asyncio.to_thread(_copy, self.folder, box.scratch.workspace)
         if self.git:
-            await _clone(self.git, self.git_ref, str(box.scratch.workspace))
+            await _clone(self.git, self.git_ref, box.scratch)
         for path, contents in self.files.items():
             await box.write_file(path, contents)
         if self.setup:
@@ -63,10 +65,14 @@ def decode_files(files: Any) -> dict[str, str | bytes]:
     decoded: dict[str, str | bytes] = {}
     for path, value in files.items():
         try:
-            decoded[path] = value if isinstance(value, str | bytes) else base64.b64decode(value["base64"])
-        except (KeyError, TypeError, ValueError):
+            decoded[path] = value if isinstance(value, str | bytes) else _from_base64(value["base64"])
+        except (AttributeError, KeyError, TypeError, ValueError):
             raise UsageError(f'`files`, {path}: give the text, or {{"base64": ...}}.') from None
     return decoded
+
+
+def _from_base64(text: str) -> bytes:
+    return base64.b64decode("".join(text.split()), validate=True)
 
 
 def _copy(source: str, target: Path) -> None:
@@ -85,33 +91,26 @@ def _copy(source: str, target: Path) -> None:
         os.chmod(folder, 0o755)
 
 
-async def _clone(url: str, ref: str | None, target: str) -> None:
-    """On the worker, since the sandbox has neither the network nor the user's credentials."""
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
-    }
-    # Hard links would let a command rewrite the objects of a local repository.
+async def _clone(url: str, ref: str | None, scratch: Scratch) -> None:
+    """On the worker, since the sandbox has neither the network nor the user's credentials.
+
+    By way of a second repository, so that the workspace gets neither the URL, which may hold a token,
+    nor the commits after `ref`, which may hold the answer.
+    """
+    whole, target = str(scratch.path / "origin"), str(scratch.workspace)
     steps = [
-        [
-            "-c",
-            "protocol.ext.allow=never",
-            "clone",
-            "--quiet",
-            "--no-hardlinks",
-            "--origin=origin",
-            "--",
-            url,
-            target,
-        ]
+        ["-c", "protocol.ext.allow=never", "clone", "--bare", "--", url, whole],
+        [f"--git-dir={whole}", "update-ref", "refs/start", f"{ref or 'HEAD'}^{{commit}}"],
+        ["init", "--initial-branch=main", target],
+        ["-C", target, "fetch", "--update-head-ok", "--update-shallow", whole, "refs/start:refs/heads/main"],
+        ["-C", target, "reset", "--hard"],
     ]
-    if ref:
-        steps.append(["-C", target, "checkout", "--quiet", ref, "--"])
-    steps.append(["-C", target, "remote", "remove", "origin"])  # Its URL may hold a token.
+    env = {name: value for name, value in os.environ.items() if name not in _OTHER_REPOSITORY}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1"}
     for step in steps:
-        child = await Child.start(Launch(["git", *step], env | {"GIT_TERMINAL_PROMPT": "0"}))
+        child = await Child.start(Launch(["git", *step], env))
         _check(f"Cloning {url}{f' at {ref}' if ref else ''}", await child.finish(None, SETUP_TIMEOUT, _SHOWN))
+    await asyncio.to_thread(shutil.rmtree, whole)
 
 
 def _check(what: str, result: ExecResult) -> None:

@@ -8,4 +8,14 @@ from evalray.tools.mcp import McpServer
 from evalray.tools.shell import bash, bash_session
 from evalray.tools.skills import skill
 
-__all__ = ["McpServer", "Tool", "ToolError", "ToolResult", "bash", "bash_session", "skill", "text_editor", "tool"]
+__all__ = [
+    "McpServer",
+    "Tool",
+    "ToolError",
+    "ToolResult",
+    "bash",
+    "bash_session",
+    "skill",
+    "text_editor",
+    "tool",
+]

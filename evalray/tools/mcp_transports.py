@@ -119,7 +119,8 @@ class Link:
         def value_of(reference: re.Match[str]) -> str:
             if (value := os.environ.get(reference[1])) is None:
                 raise UsageError(
-                    f"MCP server {self.server.name}: {reference[1]} is not set on this worker. Export it there."
+                    f"MCP server {self.server.name}: {reference[1]} is not set on this worker. "
+                    "Export it there."
                 )
             register_secret(value.strip())
             return value.strip()
