@@ -105,7 +105,7 @@ class _File:
         except PathError:
             before = None
         else:
-            if b"\r\n" in before:
+            if before and b"\r\n" in before:
                 text = _in_style_of(before.decode(errors="replace"), text)
         await self._write(before, text)
         return f"{'Created' if before is None else 'Overwrote'} {self._path}."
