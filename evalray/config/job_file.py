@@ -54,10 +54,10 @@ class Variant(Section):
 class JobTask(TaskFile):
     """Changes to the task of this id or, with a dataset, a task of its own."""
 
-    include_samples: Texts | None = Field(None, alias="include-samples")
-    exclude_samples: Texts = Field([], alias="exclude-samples")
-    include_variants: Texts | None = Field(None, alias="include-variants")
-    exclude_variants: Texts = Field([], alias="exclude-variants")
+    include_samples: Texts | None = Field(default=None, alias="include-samples")
+    exclude_samples: Texts = Field(default=[], alias="exclude-samples")
+    include_variants: Texts | None = Field(default=None, alias="include-variants")
+    exclude_variants: Texts = Field(default=[], alias="exclude-variants")
 
 
 def _empty_if_null(value: Any) -> Any:

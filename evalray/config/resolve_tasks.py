@@ -99,7 +99,7 @@ def task_entries(chosen: ChosenTask, job: JobFile, variants: list[ResolvedVarian
     if dataset.samples == []:
         return
     settings = _settings(task, job)
-    shared = {
+    shared: dict[str, Any] = {
         "func": task.func or (None if task.solvers or task.evaluators else chosen.id),
         "files": inline_files(task.files, place.at("files")) or None,
         "setup": setup_script(task.setup, place.folder),

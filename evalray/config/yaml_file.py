@@ -1,5 +1,6 @@
 """Reads YAML into dicts, lists and text, with the line of every key."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,11 @@ MAX_ALIASED = 8 << 20
 _VALUE_SIZE = 16
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_PASTED = {
+    r"^ *\t": "is indented with a tab. Indent with spaces",
+    r"^```": "is a Markdown fence. Remove it, and the one that closes it",
+    r"(^ *-?|:)\xa0": "has a no-break space (U+00A0). Type a plain space there",
+}
 
 
 def read_text(path: Path, most: int = MAX_BYTES) -> str:
@@ -55,15 +61,22 @@ def parse_documents(text: str, path: Path) -> list[tuple[Any, Place]]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         begun = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise Place(path, {(): line}).error(
-            f"this is not valid YAML: {error.problem}{begun}. Indent with spaces, "
-            'and put quotes around text that holds ": " or starts with a symbol.'
-        ) from None
+        cause = f"this is not valid YAML: {error.problem}{begun}. {_advice(text, line)}"
+        raise Place(path, {(): line}).error(cause) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(text.find(chr(error.character)), 0)) + 1
         raise Place(path, {(): line}).error(
             f"YAML allows no character U+{error.character:04X}. Remove it, and save the file as UTF-8."
         ) from None
+
+
+def _advice(text: str, line: int) -> str:
+    """The parser notices some mistakes only on the line after them."""
+    for number, written in list(enumerate(text.split("\n", line)[:line], 1))[-2:]:
+        for pattern, cause in _PASTED.items():
+            if re.search(pattern, written):
+                return f"Line {number} {cause}."
+    return 'Check the indentation, and put quotes around text that holds ": " or starts with a symbol.'
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,7 @@ def test_secrets_stay_out_of_the_text_and_references_stay_in(root):
           v:
             task_parameters: {sort_key: price}
             mcp_servers:
-              - {url: "http://127.0.0.1/mcp?token=hush3", authorization: hush4, headers: {X-Key: "${MCP_KEY}"}}
+              - {url: "http://127.0.0.1/?token=hush3", authorization: hush4, headers: {X-Key: "${MCP_KEY}"}}
               - {command: serve, args: [--api-key, hush5], env: {DB_PASSWORD: hush6}}
         """,
     ).to_json()

@@ -56,7 +56,9 @@ def test_empty_documents_are_skipped_and_lines_count_from_the_top(saved):
     ("content", "message"),
     [
         ("a: 1\nb: 2\na: 3", "line 3, a: the key is also on line 1"),
-        ("a:\n\tb: 1", "line 2: this is not valid YAML.*Indent with spaces"),
+        ("a:\n\tb: 1", "line 2: this is not valid YAML.*Line 2 is indented with a tab"),
+        ("```yaml\na: 1\n```", "Line 1 is a Markdown fence"),
+        ("a:\xa0one\nb: two", "Line 1 has a no-break space"),
         ("a: 1\nb: Note: this", "line 2: this is not valid YAML.*quotes"),
         ("a: 1\nprompt: {{ question }}", "line 2, prompt: a key must be text"),
         ("a: !!python/name:os.getcwd", "line 1, a: tags are not read"),

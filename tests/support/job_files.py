@@ -40,7 +40,15 @@ PROJECT = {
     "tasks/bug_fix/project/.env": "PRIVATE=1\n",
     "tasks/bug_fix/checks/app_test.py": "assert True\n",
     "tasks/bug_fix/prepare.sh": "echo ready\n",
-    "context/guide.md": "---\ntitle: Guide\nversion: 1.10\ndescription: How\nupdated: 2024-01-05\n---\nRead me.\n",
+    "context/guide.md": """\
+        ---
+        title: Guide
+        version: 1.10
+        description: How
+        updated: 2024-01-05
+        ---
+        Read me.
+        """,
     "skills/tidy/SKILL.md": "---\nname: tidy\ndescription: Tidies\n---\nSort it.\n",
 }
 
