@@ -99,7 +99,7 @@ def task_entries(chosen: ChosenTask, job: JobFile, variants: list[ResolvedVarian
     if dataset.samples == []:
         return
     settings = _settings(task, job)
-    shared: dict[str, Any] = {
+    shared = {
         "func": task.func or (None if task.solvers or task.evaluators else chosen.id),
         "files": inline_files(task.files, place.at("files")) or None,
         "setup": setup_script(task.setup, place.folder),
@@ -110,12 +110,16 @@ def task_entries(chosen: ChosenTask, job: JobFile, variants: list[ResolvedVarian
     for variant in _variants(chosen, variants):
         name = f"{chosen.id}:{variant.name}"
         own = {"variant": variant.name, "variant_config": variant.config, "args": task.args}
+        varied: dict[str, Any] = {
+            **settings,
+            "generation": settings["generation"] | variant.generation or None,
+        }
         yield TaskEntry(
             name=name,
             dataset=dataset.model_copy(update={"name": name}),
             metadata=metadata | {key: value for key, value in own.items() if value},
             **shared,
-            **settings | {"generation": settings["generation"] | variant.generation or None},
+            **varied,
         )
 
 
