@@ -12,6 +12,7 @@ from evalray.core.errors import DatasetError
 from evalray.core.scope import paused
 from evalray.sandbox.base import ExecResult, SandboxError
 from evalray.sandbox.session import current_sandbox
+from evalray.sandbox.workspace import decode_files
 from evalray.solvers.state import TaskState
 
 _BEFORE = "files_before"
@@ -26,11 +27,11 @@ def in_project(state: TaskState, path: str) -> str:
     return posixpath.normpath(posixpath.join(project_dir(state), path))
 
 
-def _hidden_tests(state: TaskState) -> dict[str, Any]:
+def _hidden_tests(state: TaskState) -> dict[str, str | bytes]:
     tests = (state.case.metadata or {}).get("tests") or {}
-    if not (isinstance(tests, dict) and all(isinstance(each, str | bytes) for each in tests.values())):
+    if not isinstance(tests, Mapping):
         raise DatasetError(f'The field "tests" is {tests!r:.80}. Give each test file\'s path and its text.')
-    return tests
+    return decode_files(tests)
 
 
 def command_evidence(result: ExecResult) -> dict[str, Any]:

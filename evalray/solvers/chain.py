@@ -86,6 +86,7 @@ async def _time_limit(seconds: float | None, state: TaskState) -> AsyncIterator[
         yield
         return
     loop, end = asyncio.get_running_loop(), case_clock() + seconds
+    timer: asyncio.TimerHandle
 
     def look() -> None:
         nonlocal timer

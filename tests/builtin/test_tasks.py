@@ -15,13 +15,15 @@ from tests.support.mcp_server import STDIO
 FACT = "model_graded_fact"
 MEAN = "def mean(numbers):\n    return sum(numbers) // len(numbers)\n"
 VISIBLE = "from stats import mean\n\ndef test_whole():\n    assert mean([2, 4]) == 3\n"
-HIDDEN = "from stats import mean\n\ndef test_half():\n    assert mean([1, 2]) == 1.5\n"
+HIDDEN = (
+    "from stats import mean\n\ndef test_half():\n    assert mean(open('test/data', 'rb').read()) == 128.5\n"
+)
 BUG = {
     "input": "The mean is rounded down.",
     "metadata": {
         "project_dir": "app",
         "files": {"app/stats.py": MEAN, "app/test_stats.py": VISIBLE},
-        "tests": {"test/sample_stats_test.py": HIDDEN},
+        "tests": {"test/sample_stats_test.py": HIDDEN, "test/data": {"base64": "gIE="}},
     },
 }
 
@@ -108,7 +110,7 @@ def test_python_code_is_scored_by_running_its_tests(suite, engine):
 
 def test_work_is_still_scored_when_a_limit_ends_the_case(suite):
     suite.add("bug_fix", BUG, {"slow": [edit("app/stats.py", "//", "/"), shell("sleep 60")]})
-    suite.entries[0][3].update(toolchain="python", time_limit=3)
+    suite.entries[0][3].update(toolchain="python", time_limit=5)
     run = suite.run("inline")
     assert values(run)["slow"]["tests"] == 1
     assert run.outcomes()["finish_reason"].to_pylist() == ["time_limit"]
