@@ -4,7 +4,6 @@ description: An agent repairs a Python function.
 models: [openai/gpt-4o-mini]
 sandbox: bubblewrap
 save_examples: true
-logs_dir: runs
 tasks:
   inline:
     intervals:

@@ -14,7 +14,7 @@ from evalray.config.manifest import DatasetEntry, Fields, Manifest, Spec, TaskEn
 from evalray.config.named_parts import make_model, split_spec
 from evalray.config.sources import task_source
 from evalray.core.errors import UsageError
-from evalray.core.options import RunOptions, make_plan
+from evalray.core.options import RunOptions, make_plan, new_out
 from evalray.core.plan import DEFAULT_CONCURRENCY, Cell, Plan
 from evalray.core.source import Source
 from evalray.models.base import Model
@@ -27,7 +27,7 @@ def manifest_plan(manifests: Sequence[Manifest], options: RunOptions) -> Plan:
     plans: list[Plan] = []
     for manifest in manifests:
         chosen = _options(manifest, options)
-        chosen["out"] = plans[0].policy.out if plans else chosen.get("out")
+        chosen["out"] = plans[0].policy.out if plans else chosen.get("out") or new_out()
         plans.append(make_plan(list(_cells(manifest, sources, chosen["out"])), chosen))
     keys = Counter(cell.key for plan in plans for cell in plan.cells)
     cells = (

@@ -1,8 +1,10 @@
 """The keyword options that every front door takes, checked in one place."""
 
 import os
+import secrets
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from datetime import datetime
 from typing import Annotated, Any, TypedDict
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
@@ -80,6 +82,11 @@ def _checked(options: RunOptions) -> dict[str, Any]:
 
 def _fields_of(kind: type[Cell] | type[Policy], given: dict[str, Any]) -> dict[str, Any]:
     return {field.name: given[field.name] for field in fields(kind) if field.name in given}
+
+
+def new_out() -> str:
+    """The folder of a run that names none."""
+    return f"runs/{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
 def make_policy(options: RunOptions) -> Policy:

@@ -1,11 +1,9 @@
 """The engine's entry points. Every front door ends in one of them."""
 
-import secrets
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 from threading import Event
@@ -16,6 +14,7 @@ import pyarrow.compute as pc
 
 from evalray.core.errors import Interrupted, RunUnfinished, StoreError
 from evalray.core.evaluator import Evaluator
+from evalray.core.options import new_out
 from evalray.core.plan import Cell, Plan, Policy
 from evalray.core.progress import Observer
 from evalray.engine.job import CellJob, Job, Parcel, Scorer, TaskCode, waits
@@ -57,7 +56,7 @@ def execute(plan: Plan, observer: Observer, interrupt: Event | None = None) -> s
     Setting `interrupt` stands for Ctrl-C, which reaches no thread but the main one.
     """
     policy, recorder = plan.policy, Recorder()
-    folder = Folder(policy.out or f"runs/{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
+    folder = Folder(policy.out or new_out())
     with termination_as_interrupt(), tempfile.TemporaryDirectory(prefix="evalray-") as scratch:
         cells = recorder.cells(plan, Path(scratch))
         raise_if_set(interrupt)

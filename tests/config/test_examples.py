@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from evalray import Run
 from tests.builtin.harness import edit, judge, submit
 from tests.support.endpoint import echo
 from tests.support.parts import require
-from tests.support.projects import hub_card, means, run_job, text_of, write
+from tests.support.projects import evalray, hub_card, means, run_job, text_of, write
 from tests.support.runs import ROOT
 
 JOBS = ROOT / "jobs"
@@ -96,8 +97,10 @@ def test_fix_bug_passes_the_hidden_tests_only_after_the_fix(serve, bubblewrap):
         return edit("intervals.py", "(merged[-1][0], end)", "(merged[-1][0], max(end, merged[-1][1]))")
 
     serve(respond)
-    scores = run_job(f"{JOBS}/fix_bug.yaml --model openai/fixes --model openai/idle").scores().to_pylist()
+    evalray(f"run {JOBS}/fix_bug.yaml --model openai/fixes --model openai/idle --inline")
+    (folder,) = Path("runs").iterdir()
+    scores = Run.open(folder).scores().to_pylist()
     tests = {row["model"]: row["value"] for row in scores if row["evaluator"] == "tests"}
     assert tests == {"openai/fixes": 1, "openai/idle": 0.5}
-    saved = [path.read_text() for path in Path("out/examples").rglob("intervals.py")]
+    saved = [path.read_text() for path in (folder / "examples").rglob("intervals.py")]
     assert sorted("max(" in text for text in saved) == [False, True]

@@ -64,6 +64,7 @@ def test_your_task_runs_from_a_task_file_under_each_form_of_its_name(serve, engi
     assert sum(r["messages"][0]["content"] == "Answer as a geographer." for r in server.requests) == 6
 
 
+@pytest.mark.slow
 def test_models_variants_and_tasks_make_one_run_whose_requests_show_each_variant(serve, engine):
     def respond(request):
         if request["model"] == "judge":
