@@ -71,12 +71,22 @@ class Chain:
             return self.sandbox
         spec = SandboxSpec.of(own)
         # Datasets are downloaded, so a row is not the user's word.
-        if spec.kind == "local" and not (self.sandbox and self.sandbox.kind == "local"):
+        if wish := _beyond(spec, (self.sandbox or SandboxSpec("bubblewrap")).with_commands(self.requires)):
             raise UsageError(
-                f'The case "{case.name}" asks for the local sandbox, which isolates nothing. '
-                "To allow that, choose local for the whole task."
+                f'The case "{case.name}" asks for {wish}. To allow that, choose it for the whole task.'
             )
         return spec.with_commands(self.requires)
+
+
+def _beyond(asked: SandboxSpec, granted: SandboxSpec) -> str | None:
+    if granted.kind == "local":
+        return None
+    if asked.kind == "local":
+        return "the local sandbox, which isolates nothing"
+    if asked.network and not granted.network:
+        return "the network"
+    others = {*asked.read_only, *asked.commands} - {*granted.read_only, *granted.commands}
+    return f"access to {min(others)}" if others else None
 
 
 @asynccontextmanager

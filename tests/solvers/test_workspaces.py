@@ -69,6 +69,16 @@ def test_a_row_cannot_choose_the_local_sandbox(serve, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("wish", "named"), [({"network": True}, "the network"), ({"read_only": ["~"]}, "access to ~")]
+)
+def test_a_row_cannot_widen_the_sandbox_of_its_task(serve, tmp_path, wish, named):
+    server = serve(in_turn("x"))
+    outcome = solve(tmp_path, {"input": "x", "sandbox": {"kind": "bubblewrap", **wish}})
+    assert named in outcome.error
+    assert server.requests == []
+
+
 def test_folder_names_stay_inside_and_apart():
     names = [folder_name(name) for name in ("..", ".", "", "a/b", "a_b", "a b", "../x", "x" * 300, "-rf")]
     assert len(set(names)) == len(names)
