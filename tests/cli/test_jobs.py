@@ -92,3 +92,19 @@ def test_run_evals_takes_the_flags_of_dash_evals_and_reads_dot_env(server, monke
 def test_run_evals_needs_exactly_one_mode(arguments):
     result = run_evals(arguments)
     assert result.returncode == 2 and "either --json" in result.stderr
+
+
+def test_run_evals_runs_a_manifest_of_dash_evals_with_its_variant(server):
+    notes = {"files": [{"title": "Notes", "version": "1", "content": "Mind the gap."}]}
+    task = {
+        "name": "faq:notes",
+        "func": "question_answer",
+        "dataset": {"name": "faq:notes", "format": "memory", "samples": numbered(2)},
+        "metadata": {"variant": "notes", "variant_config": notes},
+    }
+    manifest = {"tasks": [task], "log_dir": "logs/first", "model": ["openai/a"], "retry_attempts": 10}
+    write({"eval_set.json": json.dumps([manifest])})
+    result = run_evals("--json eval_set.json --inline")
+    assert result.returncode == 0, result.stderr
+    assert means(Run.open("logs/first")) == {("faq", "openai/a", "notes"): 1}
+    assert sum("Mind the gap." in text_of(request) for request in server.requests) == 2
