@@ -1,0 +1,1 @@
+"""Sessions: how an attack talks to its target, and takes turns back."""
