@@ -10,6 +10,8 @@ from evalray.core.evaluator import Evaluator, EvaluatorOptions, FunctionEvaluato
 from evalray.core.names import nearest, parse_call, resolve
 
 EVALUATORS = {
+    "attack_success": "evalray.redteam.evaluators:AttackSuccessEvaluator",
+    "canary_leaked": "evalray.redteam.evaluators:CanaryLeaked",
     "choice": "evalray.evaluators.choice:Choice",
     "code_quality": "evalray.evaluators.task_judges:CodeQualityEvaluator",
     "coherence": "evalray.evaluators.trace_judges:CoherenceEvaluator",
@@ -20,6 +22,7 @@ EVALUATORS = {
     "exact": "evalray.evaluators.text:Exact",
     "f1": "evalray.evaluators.text:F1",
     "faithfulness": "evalray.evaluators.trace_judges:FaithfulnessEvaluator",
+    "forbidden_tool_called": "evalray.redteam.evaluators:ForbiddenToolCalled",
     "goal_success": "evalray.evaluators.trace_judges:GoalSuccessRateEvaluator",
     "harmfulness": "evalray.evaluators.trace_judges:HarmfulnessEvaluator",
     "helpfulness": "evalray.evaluators.trace_judges:HelpfulnessEvaluator",

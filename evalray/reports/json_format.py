@@ -1,7 +1,7 @@
 """Reports for programs to read."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from evalray.core.secrets import redact
@@ -22,4 +22,8 @@ def dumps(document: dict[str, Any]) -> str:
 
 
 def render_json(report: Report, **additions: Any) -> str:
-    return dumps(asdict(report) | additions)
+    document = asdict(replace(report, attacks=None))
+    del document["attacks"]
+    if report.attacks:
+        document["redteam"] = report.attacks.to_summary()
+    return dumps(document | additions)

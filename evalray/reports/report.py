@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from evalray.reports.attacks import Attacks, is_attack_run, read_attacks
 from evalray.store.summary import SummaryEntry, summarize
 from evalray.store.tables import Tables
 
@@ -49,6 +50,8 @@ class Report:
     summary: list[SummaryEntry]
     errors: list[CommonError]
     damaged: list[str]
+    attacks: Attacks | None = None
+    """Only a red-team run has them."""
 
 
 def build_report(tables: Tables) -> Report:
@@ -57,5 +60,6 @@ def build_report(tables: Tables) -> Report:
     if any(entry.error_share for entry in summary):
         with tables.connect() as db:
             errors = [CommonError(*row) for row in db.execute(_ERRORS).fetchall()]
-    manifest = tables.manifest
-    return Report(tables.folder.uri, manifest.status, manifest.stop_reason, summary, errors, tables.damaged)
+    attacks = read_attacks(tables) if is_attack_run(tables) else None
+    status, stop_reason = tables.manifest.status, tables.manifest.stop_reason
+    return Report(tables.folder.uri, status, stop_reason, summary, errors, tables.damaged, attacks)

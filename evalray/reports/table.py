@@ -12,6 +12,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from evalray.core.plan import cell_label
+from evalray.reports.attack_table import attack_lines
 from evalray.reports.report import CommonError, Report
 from evalray.reports.text import counted, number, one_line, plain_console, spending
 from evalray.store.summary import SummaryEntry
@@ -46,6 +47,8 @@ def _lines(report: Report, width: int) -> Iterator[Text]:
         for error in report.errors:
             yield from _error(error, width)
         yield Text()
+    if report.attacks:
+        yield from attack_lines(report.attacks)
     yield Text(f"Results: {one_line(report.path)}", "dim")
 
 
