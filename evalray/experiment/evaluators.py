@@ -28,14 +28,20 @@ def evaluator_to_dict(evaluator: AnyEvaluator) -> dict[str, Any]:
             f'The evaluator "{evaluator.get_name()}" is a function, which a file cannot hold. '
             "Write it as a subclass of Evaluator."
         )
-    saved: dict[str, Any] = {"evaluator_type": kind.__name__}
-    for name, default in _defaults(kind).items():
-        if not hasattr(evaluator, name) and default is inspect.Parameter.empty:
+    return {"evaluator_type": kind.__name__, **saved_arguments(evaluator, _defaults(kind))}
+
+
+def saved_arguments(owner: object, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that differ from these defaults, as JSON."""
+    kind = type(owner)
+    saved: dict[str, Any] = {}
+    for name, default in defaults.items():
+        if not hasattr(owner, name) and default is inspect.Parameter.empty:
             raise UsageError(
                 f'{kind.__name__} cannot be saved: it does not keep its argument "{name}". '
                 f"Keep it as self.{name}, or write a to_dict method."
             )
-        value = getattr(evaluator, name, default)
+        value = getattr(owner, name, default)
         if value is not default and value != default:
             key = "model_id" if name == "model" and isinstance(value, Model) else name
             saved[key] = _plain(value, f"{kind.__name__}.{name}")

@@ -1,0 +1,1 @@
+"""The ways of attacking a target. `evalray.redteam` exports them."""
