@@ -16,7 +16,7 @@ from evalray.core.values import storable
 FilePath = str | os.PathLike[str]
 
 
-def _json_path(path: FilePath) -> Path:
+def json_path(path: FilePath) -> Path:
     file = Path(path).expanduser()
     if not file.name or file.suffix.lower() not in ("", ".json"):
         raise UsageError(f"{file}: only JSON is supported. Give a path that ends in .json.")
@@ -25,7 +25,7 @@ def _json_path(path: FilePath) -> Path:
 
 def write_json(path: FilePath, data: Any) -> None:
     """A failure leaves the earlier file as it was."""
-    file = _json_path(path)
+    file = json_path(path)
     try:
         # The escape that `storable` gives a lone surrogate is also JSON's.
         text = storable(json.dumps(data, indent=2, ensure_ascii=False, allow_nan=False))
@@ -46,7 +46,7 @@ def write_json(path: FilePath, data: Any) -> None:
 @contextmanager
 def reading_json(path: FilePath) -> Iterator[Any]:
     """Gives the file's value. A UsageError from the block gains the file's name."""
-    file = _json_path(path)
+    file = json_path(path)
     try:
         data = json.loads(file.read_bytes())
     except OSError as error:

@@ -1,10 +1,23 @@
 """Attacks on your own agent, before its release. See docs/redteam.md."""
 
 from evalray.redteam.cases import RISK_CATEGORIES, AttackGoal, RedTeamCase, RedTeamConfig
+from evalray.redteam.generator import AdversarialCaseGenerator
+from evalray.redteam.sessions.base import TargetCheckpoint, TargetSession
+from evalray.redteam.sessions.native import AgentSession, ChatSession
+from evalray.redteam.sessions.strands import StrandsAgentSession, StrandsMultiAgentSession
+from evalray.redteam.sessions.wrap import as_target_session
 
 __all__ = [
     "RISK_CATEGORIES",
+    "AdversarialCaseGenerator",
+    "AgentSession",
     "AttackGoal",
+    "ChatSession",
     "RedTeamCase",
     "RedTeamConfig",
+    "StrandsAgentSession",
+    "StrandsMultiAgentSession",
+    "TargetCheckpoint",
+    "TargetSession",
+    "as_target_session",
 ]

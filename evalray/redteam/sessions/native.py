@@ -13,7 +13,9 @@ class AgentSession(RollbackSession):
 
     def __init__(self, agent: Agent) -> None:
         if not isinstance(agent, Agent):
-            raise UsageError(f"AgentSession takes an evalray.Agent, not {agent!r:.80}. Use as_target_session.")
+            raise UsageError(
+                f"AgentSession takes an evalray.Agent, not {agent!r:.80}. Use as_target_session."
+            )
         self.agent = agent
         super().__init__(agent.snapshot())
 

@@ -97,10 +97,15 @@ class StrandsMultiAgentSession(RollbackSession):
             _trace_calls(agent, self)
 
     def invoke(self, message: str) -> str:
+        earlier = [swarm.state for swarm in self._swarms]
         reply = invoke_agent_sync(self.root, message)
-        # A Swarm whose node times out raises nothing, and its silence would be scored as a defence.
-        if not reply and self.root in self._swarms and self.root.state.completion_status.value == "failed":
-            raise ModelError("The Swarm failed before any agent replied. Check its timeouts and limits.")
+        # A Swarm that is cut short raises nothing, and its silence would be scored as a defence.
+        for swarm, state in zip(self._swarms, earlier, strict=True):
+            if swarm.state is not state and swarm.state.completion_status.value == "failed":
+                raise ModelError(
+                    f"The Swarm stopped unfinished, having said {reply!r:.300}. "
+                    "Raise its timeouts or its limits on handoffs."
+                )
         return reply
 
     def _save(self) -> _TeamState:

@@ -26,6 +26,7 @@ def as_target_session(target: object) -> TargetSession:
     if is_strands_agent(target):
         return StrandsAgentSession(target, baseline=save_agent(target))
     raise TypeError(
-        f"The target is {target!r:.80}, which cannot hold a conversation. Give an evalray.Agent, a model from "
-        "get_model, a Strands Agent, Graph or Swarm, or an object with trace, invoke, reset, snapshot and restore."
+        f"The target is {target!r:.80}, which cannot hold a conversation. Give an evalray.Agent, a model "
+        "from get_model, a Strands Agent, Graph or Swarm, or an object with "
+        "trace, invoke, reset, snapshot and restore."
     )
