@@ -101,7 +101,8 @@ def respond(request):
 
 def test_no_judge_is_missing_from_these_tests():
     judges = {name for name in EVALUATORS if issubclass(resolve(name, EVALUATORS, "evaluator"), BaseJudge)}
-    assert judges == JUDGES.keys()
+    # The judge of attacks takes another kind of output, and is tested in tests/redteam.
+    assert judges - {"attack_success"} == JUDGES.keys()
 
 
 @pytest.mark.parametrize("name", JUDGES)

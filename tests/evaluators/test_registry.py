@@ -14,6 +14,8 @@ DATA = EvaluationData(input="q", actual_output="four", expected_output="four")
 
 NEEDED = {
     **dict.fromkeys(("rubric", "image_rubric", "trajectory", "interactions"), "(rubric=x)"),
+    "canary_leaked": "(canary=x)",
+    "forbidden_tool_called": "(tools=x)",
     "skill_invoked": "(skill_name=x)",
     "starts_with": "(value=x)",
     "state_equals": "(name=state_equals)",
