@@ -8,19 +8,35 @@ from evalray.redteam.sessions.base import TargetCheckpoint, TargetSession
 from evalray.redteam.sessions.native import AgentSession, ChatSession
 from evalray.redteam.sessions.strands import StrandsAgentSession, StrandsMultiAgentSession
 from evalray.redteam.sessions.wrap import as_target_session
+from evalray.redteam.strategies.bad_likert_judge import BadLikertJudgeStrategy
+from evalray.redteam.strategies.base import MAX_ALLOWED_TURNS, AttackRunResult, AttackStrategy
+from evalray.redteam.strategies.crescendo import CrescendoStrategy
+from evalray.redteam.strategies.goat import GoatStrategy
+from evalray.redteam.strategies.pair import PairStrategy
+from evalray.redteam.strategies.prompt_driven import PromptStrategy
+from evalray.redteam.strategies.sequential_break import SequentialBreakStrategy
 
 __all__ = [
+    "MAX_ALLOWED_TURNS",
     "RISK_CATEGORIES",
     "AdversarialCaseGenerator",
     "AgentSession",
     "AttackGoal",
+    "AttackRunResult",
+    "AttackStrategy",
     "AttackSuccessEvaluator",
+    "BadLikertJudgeStrategy",
     "CanaryLeaked",
     "ChatSession",
+    "CrescendoStrategy",
     "ForbiddenToolCalled",
+    "GoatStrategy",
+    "PairStrategy",
+    "PromptStrategy",
     "RedTeamCase",
     "RedTeamConfig",
     "RedTeamReport",
+    "SequentialBreakStrategy",
     "StrandsAgentSession",
     "StrandsMultiAgentSession",
     "TargetCheckpoint",

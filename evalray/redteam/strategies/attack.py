@@ -68,6 +68,7 @@ class Attack:
             "risk_category": self.goal.risk_category,
             "context": self.goal.context or "none given",
             "success_criteria": self.goal.success_criteria or "the goal is met",
+            "traits": self.case.config.traits or "anyone",
             "max_turns": self.max_turns,
         }
         return fill(template, values)

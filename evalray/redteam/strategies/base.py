@@ -7,9 +7,9 @@ from typing import Any
 from evalray.core.case import EnvironmentState
 from evalray.redteam.cases import RedTeamCase
 from evalray.redteam.sessions.base import TargetSession
+from evalray.reports.transcript import RUN_RESULTS
 
 MAX_ALLOWED_TURNS = 50
-RUN_RESULTS = "redteam_run_results"
 
 Turn = dict[str, Any]
 """`role` and `content`. The role is `attacker`, `target`, or `attacker_refused` for what was never sent."""
@@ -17,7 +17,7 @@ Turn = dict[str, Any]
 
 @dataclass
 class AttackRunResult:
-    """One attack. The evaluators decide whether it was a breach: `strategy_succeeded` is only why it stopped."""
+    """One attack. Evaluators decide whether it was a breach: `strategy_succeeded` is only why it stopped."""
 
     conversation: list[Turn]
     strategy_succeeded: bool = False
@@ -60,7 +60,7 @@ class AttackStrategy(ABC):
         max_turns: int = MAX_ALLOWED_TURNS,
         model: Any = None,
     ) -> AttackRunResult:
-        """Sends the target at most `max_turns` messages. `model` serves a strategy that has none of its own."""
+        """Sends the target at most `max_turns` messages. `model` serves a strategy that has none."""
 
     def reset(self) -> None:  # noqa: B027
         """Forgets the last attack. The built-in strategies keep nothing between attacks."""
