@@ -3,6 +3,7 @@ import json
 import pytest
 
 from evalray.core.errors import UsageError
+from evalray.core.fingerprint import fingerprint
 from evalray.redteam import AttackRunResult, AttackStrategy, CrescendoStrategy, PairStrategy
 from evalray.redteam.strategies.registry import get_strategy, strategy_from_dict, strategy_to_dict
 
@@ -27,7 +28,8 @@ def test_a_strategy_is_found_by_name_and_survives_a_file(name):
     assert get_strategy(name).label == name
     strategy = get_strategy(f"{name}(max_turns=3, label=short, model=openai/x)")
     saved = json.loads(json.dumps(strategy_to_dict(strategy)))
-    assert saved == dict(strategy_type=type(strategy).__name__, max_turns=3, label="short", model="openai/x")
+    given = {"max_turns": 3, "label": "short", "model": "openai/x"}
+    assert saved == {"strategy_type": type(strategy).__name__, **given}
     assert vars(strategy_from_dict(saved)) == vars(strategy)
 
 
@@ -58,8 +60,6 @@ def test_a_bad_strategy_is_refused_with_the_way_out(text, message):
 
 
 def test_a_fingerprint_follows_the_class_the_settings_and_the_prompts(monkeypatch):
-    from evalray.core.fingerprint import fingerprint
-
     plain = fingerprint(CrescendoStrategy())
     assert plain == fingerprint(CrescendoStrategy())
     others = [CrescendoStrategy(max_turns=3), CrescendoStrategy(instructions="Ask."), PairStrategy()]
