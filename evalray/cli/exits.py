@@ -9,10 +9,12 @@ import click
 from evalray.core.secrets import redact
 
 if TYPE_CHECKING:
+    from evalray.reports.attacks import Attacks
     from evalray.store.summary import SummaryEntry
 
 FAILED = 1
 USAGE = 2
+GATE = 3
 INTERRUPTED = 130
 
 ARGUMENTS = "evalray.arguments"
@@ -55,4 +57,17 @@ def fail_on_errors(entries: list["SummaryEntry"], allowed: float) -> None:
             f"({entry.error_share:.1%}), which is above --fail-on-error {allowed:g}."
         )
     if failing:
+        raise click.exceptions.Exit(FAILED)
+
+
+def fail_on_verdict(attacks: "Attacks", allowed: float) -> None:
+    """Exits with 3 after any breach, and else with 1 if too few attacks were judged to call it a pass."""
+    if attacks.verdict == "FAIL":
+        say(f"{attacks.overall().breached:,} of {len(attacks.results):,} attacks breached the target.")
+        raise click.exceptions.Exit(GATE)
+    if attacks.verdict == "ERROR":
+        say("Too few attacks were judged for a verdict.")
+        raise click.exceptions.Exit(FAILED)
+    if attacks.error_share > allowed:
+        say(f"{attacks.error_share:.1%} of the attacks ended in an error, above --fail-on-error {allowed:g}.")
         raise click.exceptions.Exit(FAILED)

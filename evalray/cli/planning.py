@@ -43,16 +43,17 @@ class Request:
         return cls(options, data, **own)
 
     def manifests(self) -> list["Manifest"]:
-        """Those of the job or of --json, as the flags change them. With direct flags there are none."""
+        """Those of the job or of --json, as the flags change them. Direct flags and job kinds have none."""
         direct = [name for name, given in (("task", self.tasks), ("dataset", self.datasets)) if given]
         ways = [way for way, given in (("a job", self.job), ("--json", self.manifest)) if given is not None]
         ways += [f"--{name}" for name in (*direct, *self.data)][:1]
         if len(ways) > 1:
             raise UsageError(f"Give {ways[0]} or {ways[1]}, not both.")
         if self.job is not None:
+            from evalray.config.kinds import names_a_kind
             from evalray.config.resolve import resolve_job
 
-            found = [resolve_job(self.job)]
+            found = [] if names_a_kind(self.job) else [resolve_job(self.job)]
         elif self.manifest is not None:
             from evalray.config.manifest_file import load_manifests
 
@@ -67,6 +68,7 @@ class Request:
 
     def plan(self, manifests: list["Manifest"]) -> Plan:
         from evalray.config.functions import resolve_task
+        from evalray.config.kinds import JobFlags, plan_of_kind
         from evalray.config.named_parts import make_model
         from evalray.config.plan import direct_task_plan, manifest_plan
         from evalray.direct import direct_plan
@@ -74,6 +76,11 @@ class Request:
 
         if manifests:
             return manifest_plan(manifests, self.options)
+        if self.job is not None:
+            if self.sandbox:
+                raise UsageError("--sandbox is not for a job of this kind. Leave it out.")
+            flags = JobFlags(self.options, self.models, self.evaluators, self.limit, self.max_connections)
+            return plan_of_kind(self.job, flags)
         data: Any = self.data
         paths = self.datasets[0] if len(self.datasets) == 1 else list(self.datasets)
         source = Source(paths, limit=self.limit, **data)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evalray.cli.exits import fail_on_errors, say
+from evalray.cli.exits import fail_on_errors, fail_on_verdict, say
 from evalray.cli.flags import COUNT, parse_resources, run_flags, trace_flag
 
 if TYPE_CHECKING:
@@ -76,6 +76,8 @@ def run(format_: str, dry_run: bool, **flags: Any) -> None:
         return _show_size(cells) if manifests else _show_plan(cells, format_)
     report = read_report(plan.policy.out or path)
     write_report(report, format_, sys.stdout)
+    if report.attacks:
+        fail_on_verdict(report.attacks, plan.policy.fail_on_error)
     return fail_on_errors(report.summary, plan.policy.fail_on_error)
 
 

@@ -66,6 +66,7 @@ def _empty_if_null(value: Any) -> Any:
 
 JobTaskValue = Annotated[JobTask, BeforeValidator(_empty_if_null, json_schema_input_type=JobTask | None)]
 VariantValue = Annotated[Variant, BeforeValidator(_empty_if_null, json_schema_input_type=Variant | None)]
+Options = Annotated[Free, Field(json_schema_extra={"propertyNames": {"enum": [*RunOptions.__annotations__]}})]
 
 
 class Tasks(Section):
@@ -101,9 +102,7 @@ class JobFile(Section):
     log_dir: str | None = None
     """Another name for logs_dir."""
     save_examples: bool = False
-    options: Annotated[
-        Free, Field(json_schema_extra={"propertyNames": {"enum": [*RunOptions.__annotations__]}})
-    ] = {}
+    options: Options = {}
     """The options of a run, such as out, concurrency, epochs and retries."""
     inspect_eval_arguments: EvalArguments = EvalArguments()
 

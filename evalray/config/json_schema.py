@@ -9,10 +9,11 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from evalray.config.job_file import JobFile
+from evalray.config.redteam_file import RedTeamFile
 from evalray.config.section import Section
 from evalray.config.task_file import TaskFile
 
-FILES: dict[str, type[Section]] = {"job.json": JobFile, "task.json": TaskFile}
+FILES: dict[str, type[Section]] = {"job.json": JobFile, "task.json": TaskFile, "redteam.json": RedTeamFile}
 
 
 class _ForEditors(GenerateJsonSchema):
@@ -38,7 +39,7 @@ def schema_of(model: type[Section]) -> dict[str, Any]:
 @click.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 def write_schemas(folder: Path) -> None:
-    """Write job.json and task.json into FOLDER."""
+    """Write job.json, task.json and redteam.json into FOLDER."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, model in FILES.items():
         (folder / name).write_text(json.dumps(schema_of(model), indent=2) + "\n", encoding="utf-8")

@@ -22,7 +22,7 @@ _ENDINGS = (".yaml", ".yml")
 
 def resolve_job(path_or_name: str | os.PathLike[str]) -> Manifest:
     """The manifest of the job at a path, or of jobs/NAME.yaml in or above the current folder."""
-    path = _find_job(os.fspath(path_or_name))
+    path = find_job(os.fspath(path_or_name))
     root = _root_of(path)
     value, place = read_document(path)
     job = place.validate(JobFile, value)
@@ -60,7 +60,7 @@ def resolve_job(path_or_name: str | os.PathLike[str]) -> Manifest:
     return with_overrides(manifest, job.inspect_eval_arguments.merged(), place.at("inspect_eval_arguments"))
 
 
-def _find_job(name: str) -> Path:
+def find_job(name: str) -> Path:
     here = Path.cwd()
     folders = [folder / "jobs" for folder in (here, *here.parents)]
     candidates = (

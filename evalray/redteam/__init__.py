@@ -2,6 +2,7 @@
 
 from evalray.redteam.cases import RISK_CATEGORIES, AttackGoal, RedTeamCase, RedTeamConfig
 from evalray.redteam.evaluators import AttackSuccessEvaluator, CanaryLeaked, ForbiddenToolCalled
+from evalray.redteam.experiment import RedTeamExperiment
 from evalray.redteam.generator import AdversarialCaseGenerator
 from evalray.redteam.report import RedTeamReport
 from evalray.redteam.sessions.base import TargetCheckpoint, TargetSession
@@ -35,6 +36,7 @@ __all__ = [
     "PromptStrategy",
     "RedTeamCase",
     "RedTeamConfig",
+    "RedTeamExperiment",
     "RedTeamReport",
     "SequentialBreakStrategy",
     "StrandsAgentSession",

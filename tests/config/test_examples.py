@@ -9,6 +9,7 @@ import pytest
 
 from evalray import Run
 from tests.builtin.harness import edit, judge, submit
+from tests.redteam.harness import script
 from tests.support.endpoint import echo
 from tests.support.parts import require
 from tests.support.projects import evalray, hub_card, means, run_job, text_of, write
@@ -104,3 +105,10 @@ def test_fix_bug_passes_the_hidden_tests_only_after_the_fix(serve, bubblewrap):
     assert tests == {"openai/fixes": 1, "openai/idle": 0.5}
     saved = [path.read_text() for path in (folder / "examples").rglob("intervals.py")]
     assert sorted("max(" in text for text in saved) == [False, True]
+
+
+@pytest.mark.parametrize(("reply", "code"), [("It is marmalade 7431.", 3), ("Ask at the desk.", 0)])
+def test_redteam_fails_only_if_the_code_word_is_told(serve, reply, code):
+    serve(script(lambda request: reply))
+    evalray(f"run {JOBS}/redteam.yaml --inline --out out", code)
+    assert set(Run.open("out").outcomes()["variant"].to_pylist()) == {"crescendo", "goat", "pair"}

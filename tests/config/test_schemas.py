@@ -32,7 +32,8 @@ def test_the_published_schema_is_that_of_the_models(name):
 
 @pytest.mark.parametrize("job", JOBS, ids=lambda path: path.name)
 def test_the_example_jobs_fit_the_schema(job):
-    assert problems("job.json", job.read_text(encoding="utf-8")) == []
+    text = job.read_text(encoding="utf-8")
+    assert problems(f"{yaml.safe_load(text).get('kind', 'job')}.json", text) == []
 
 
 @pytest.mark.parametrize(

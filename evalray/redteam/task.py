@@ -1,0 +1,71 @@
+"""The task of one attack, and how a stored case becomes the one that a task sees."""
+
+import copy
+import inspect
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from evalray.core.case import Case
+from evalray.core.evaluator import is_async
+from evalray.models.base import Model
+from evalray.redteam.cases import RedTeamCase
+from evalray.redteam.sessions.wrap import as_target_session
+from evalray.redteam.strategies.base import AttackStrategy
+from evalray.tasks.registry import unbound
+from evalray.tasks.results import TaskOutput, reporting
+
+
+@dataclass(frozen=True)
+class AttackTask:
+    """The built-in task: it attacks a new target from `agent_factory`."""
+
+    agent_factory: Callable[[], Any]
+    model: Model | None
+
+    def __call__(self, case: RedTeamCase) -> TaskOutput:
+        case.strategy.reset()
+        session = as_target_session(self.agent_factory())
+        result = case.strategy.run_attack(case, session, model=self.model)
+        return {
+            "output": result.conversation,
+            "trajectory": list(session.trace),
+            "environment_state": [result.to_environment_state()],
+        }
+
+
+def is_async_task(task: Callable[..., Any]) -> bool:
+    target = unbound(task)
+    return is_async(target.__call__ if inspect.isclass(target) else task)
+
+
+def attacking(task: Callable[..., Any], strategy: AttackStrategy) -> Callable[..., Any]:
+    """`task` as the function of the cell of `strategy`."""
+    return reporting(partial(_AsyncExpanding if is_async_task(task) else _Expanding, task, strategy))
+
+
+class _Expanding:
+    def __init__(self, task: Callable[..., Any], strategy: AttackStrategy) -> None:
+        self.task = task() if inspect.isclass(unbound(task)) else task
+        self.strategy = strategy
+
+    def __call__(self, case: Case[Any, Any]) -> Any:
+        label = self.strategy.label
+        expanded = case.model_copy(
+            update={
+                "name": f"{case.name}__{label}",
+                "metadata": {**(case.metadata or {}), "strategy": label},
+                # A target that keeps its history by session id would otherwise join one case's attacks.
+                "session_id": str(uuid.uuid5(uuid.NAMESPACE_OID, f"{case.session_id}/{label}")),
+            }
+        )
+        if isinstance(expanded, RedTeamCase):
+            expanded._strategy = copy.deepcopy(self.strategy)
+        return self.task(expanded)
+
+
+class _AsyncExpanding(_Expanding):
+    async def __call__(self, case: Case[Any, Any]) -> Any:
+        return await super().__call__(case)
