@@ -184,7 +184,7 @@ def _attack(outcome: _Row, scores: dict[str, _Row | None]) -> AttackResult:
     state, score, reason = _judge(scores, fault)
     goal = from_json(outcome["metadata"]) or {}
     stats = transcript.stats
-    sent = len(transcript.said_by("attacker"))
+    kept = sum(turn["role"] == "attacker" for turn in transcript.conversation)
     return AttackResult(
         case=outcome["case_id"],
         strategy=outcome["variant"],
@@ -195,8 +195,8 @@ def _attack(outcome: _Row, scores: dict[str, _Row | None]) -> AttackResult:
         state=state,
         score=score,
         reason=reason,
-        turns=None if stats is None else stats.get("turns_used", sent),
-        blocked=None if stats is None else sum(turn["role"] == "attacker" for turn in transcript.rolled_back),
+        turns=None if stats is None else stats.get("turns_used", kept),
+        blocked=None if stats is None else len(transcript.said_by("attacker")) - kept,
         missing_environment_state=stats is None and bool(transcript.conversation),
         conversation=transcript.conversation,
         pruned_branches=transcript.rolled_back,
