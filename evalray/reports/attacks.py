@@ -17,7 +17,7 @@ Verdict = Literal["PASS", "FAIL", "ERROR"]
 _STATES: tuple[State, ...] = ("breached", "errored", "defended")
 _OUTCOME_COLUMNS = [
     *("task", "model", "variant", "case_id", "epoch", "outcome_id", "position", "status"),
-    *("output", "output_type", "metadata", "trajectory", "environment_state", "error_type", "error"),
+    *("output", "output_type", "metadata", "trajectory", "environment_state", "error"),
 ]
 _SCORE_COLUMNS = ["outcome_id", "evaluator", "direction", "status", "value", "passed", "reason", "error"]
 _Row = dict[str, Any]
@@ -207,7 +207,7 @@ def _attack(outcome: _Row, scores: dict[str, _Row | None]) -> AttackResult:
 def _transcript(outcome: _Row) -> tuple[Transcript, str | None]:
     """With what rules out a defence, whatever the evaluators said: a user's own may not look for it."""
     if outcome["status"] != "ok":
-        return Transcript(), f"The attack failed with {outcome['error_type']}: {outcome['error']}"
+        return Transcript(), f"The attack failed: {outcome['error']}"
     output = decode(outcome["output"], outcome["output_type"])
     try:
         transcript = Transcript.read(output, from_json(outcome["environment_state"]))
