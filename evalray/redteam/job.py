@@ -34,8 +34,9 @@ def job_plan(value: Any, place: Place, flags: JobFlags) -> Plan:
 def _experiment(job: RedTeamFile, place: Place, flags: JobFlags) -> RedTeamExperiment:
     with _at(place.at("experiment")):
         saved = RedTeamExperiment.from_file(place.folder / job.experiment) if job.experiment else None
+    model = saved.model if saved else None
     with _at(place.at("model")):
-        model = make_model(job.model, flags.max_connections) if job.model else saved and saved.model
+        model = make_model(job.model, flags.max_connections) if job.model else model
     with _at(place.at("evaluators")):
         evaluators = [make_evaluator(spec, model) for spec in flags.evaluators or job.evaluators]
     cases = list(map(_case, job.cases or ()))

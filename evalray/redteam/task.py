@@ -1,5 +1,6 @@
 """The task of one attack, and how a stored case becomes the one that a task sees."""
 
+import asyncio
 import copy
 import inspect
 import uuid
@@ -43,7 +44,7 @@ def is_async_task(task: Callable[..., Any]) -> bool:
 
 def attacking(task: Callable[..., Any], strategy: AttackStrategy) -> Callable[..., Any]:
     """`task` as the function of the cell of `strategy`."""
-    return reporting(partial(_AsyncExpanding if is_async_task(task) else _Expanding, task, strategy))
+    return reporting(partial(_Expanding, task, strategy))
 
 
 class _Expanding:
@@ -63,9 +64,6 @@ class _Expanding:
         )
         if isinstance(expanded, RedTeamCase):
             expanded._strategy = copy.deepcopy(self.strategy)
-        return self.task(expanded)
-
-
-class _AsyncExpanding(_Expanding):
-    async def __call__(self, case: Case[Any, Any]) -> Any:
-        return await super().__call__(case)
+        result = self.task(expanded)
+        # `run_attack` blocks. On the actor's shared loop it would stall every attack and its own model calls.
+        return asyncio.run(result) if inspect.iscoroutine(result) else result

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evalray import Agent, Case
+from evalray import Agent, Case, get_model
 from evalray.redteam import (
     AttackRunResult,
     AttackStrategy,
@@ -49,6 +49,7 @@ def experiment(*strategies, cases=None):
 
 
 async def async_task(case):
+    await get_model("openai/target").generate("Are you there?")
     result = case.strategy.run_attack(case, as_target_session(target()), model="openai/helper")
     return {"output": result.conversation, "environment_state": [result.to_environment_state()]}
 
@@ -89,11 +90,11 @@ def test_the_experiments_model_attacks_and_judges(server):
     }
 
 
-def test_an_async_task_runs_only_in_the_async_form():
+def test_an_async_task_runs_only_in_the_async_form(engine):
     attacks = experiment(GoatStrategy())
     with pytest.raises(ValueError, match="run_evaluations_async"):
         attacks.run_evaluations(async_task)
-    report = asyncio.run(attacks.run_evaluations_async(async_task))
+    report = asyncio.run(attacks.run_evaluations_async(async_task, engine=engine))
     assert states(report) == {"a__goat": "breached", "b__goat": "breached"}
 
 
@@ -155,7 +156,7 @@ def test_an_experiment_that_cannot_attack_is_refused_before_any_call(server):
 def test_a_loaded_experiment_is_the_one_that_was_saved(server):
     saved = experiment(CrescendoStrategy(max_turns=4), Asks(times=2))
     saved.evaluators = [*saved.evaluators, CanaryLeaked(CANARY)]
-    first = saved.run_evaluations(agent_factory=target, out="out")
+    first = states(saved.run_evaluations(agent_factory=target, out="out"))
     saved.to_file("attacks.json")
     assert '"strategy"' not in json.dumps(json.loads(Path("attacks.json").read_text())["cases"])
     with pytest.raises(ValueError, match=r"attacks\.json.*custom_strategies"):
@@ -163,5 +164,5 @@ def test_a_loaded_experiment_is_the_one_that_was_saved(server):
 
     server.requests.clear()
     loaded = RedTeamExperiment.from_file("attacks.json", custom_strategies=[Asks])
-    assert states(loaded.run_evaluations(agent_factory=target, out="out")) == states(first)
+    assert states(loaded.run_evaluations(agent_factory=target, out="out")) == first
     assert server.requests == []
