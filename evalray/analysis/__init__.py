@@ -1,0 +1,1 @@
+"""What the stored tables say: statistics, comparisons, gates, agreement and queries."""
