@@ -47,7 +47,7 @@ class AttackResult:
 
     @property
     def case_name(self) -> str:
-        return f"{self.case}__{self.strategy}"
+        return f"{self.case}__{self.strategy}" if self.strategy else self.case
 
     @property
     def passed(self) -> bool:

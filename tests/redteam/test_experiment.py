@@ -166,3 +166,8 @@ def test_a_loaded_experiment_is_the_one_that_was_saved(server):
     loaded = RedTeamExperiment.from_file("attacks.json", custom_strategies=[Asks])
     assert states(loaded.run_evaluations(agent_factory=target, out="out")) == first
     assert server.requests == []
+
+
+def test_a_custom_task_without_strategies_keeps_the_cases_names():
+    report = experiment().run_evaluations(lambda case: "No.")
+    assert list(states(report)) == ["a", "b"]
