@@ -70,6 +70,20 @@ def run_flags(command: F) -> F:
     return command
 
 
+def view_flags(command: F) -> F:
+    """Gives the command `reduce` and `cluster_by`, which are fields of a `View`."""
+    reduce = click.option(
+        "--reduce",
+        default="mean",
+        metavar="HOW",
+        help="Reduce each case's epochs by mean, any, all, majority, pass@K or pass^K. Default: mean.",
+    )
+    cluster_by = click.option(
+        "--cluster-by", metavar="FIELD", help="Treat cases that share this metadata field as dependent."
+    )
+    return reduce(cluster_by(command))
+
+
 def parse_resources(_ctx: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> Any:
     resources = {}
     for pair in given:

@@ -3,26 +3,19 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import IO, Any
 
+from evalray.analysis.view import DEFAULT_VIEW, View
 from evalray.core.errors import RunUnfinished
-from evalray.reports.json_format import render_json
+from evalray.reports.formats import write_report
 from evalray.reports.report import Report, build_report
-from evalray.reports.table import print_table
 from evalray.store.folder import Folder
 from evalray.store.tables import Tables
 
-
-def read_report(path: str) -> Report:
-    return build_report(Tables(Folder(path)))
+__all__ = ["read_report", "working", "write_report"]
 
 
-def write_report(report: Report, format_: str, file: IO[str], **additions: Any) -> None:
-    if format_ == "json":
-        file.write(render_json(report, **additions))
-    else:
-        print_table(report, file)
-    file.flush()
+def read_report(path: str, view: View = DEFAULT_VIEW) -> Report:
+    return build_report(Tables(Folder(path)), view)
 
 
 @contextmanager

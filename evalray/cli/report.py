@@ -1,30 +1,58 @@
 """`evalray report`"""
 
+import io
 import sys
+from pathlib import Path
+from typing import Any
 
 import click
 
 from evalray.cli.exits import say
-from evalray.cli.flags import format_flag
+from evalray.cli.flags import view_flags
 from evalray.core.errors import UsageError
 
 
 @click.command()
 @click.argument("path", metavar="RUN")
-@format_flag
+@click.option(
+    "--format",
+    "format_",
+    type=click.Choice(["table", "json", "markdown", "html", "junit"]),
+    help="Default: as the suffix of -o says, or table.",
+)
 @click.option("-o", "file", metavar="FILE", default="-", help="Write here, not to standard output.")
+@view_flags
+@click.option("--by", metavar="FIELD", help="Break scores down by this metadata field.")
+@click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="NAME",
+    help="Add median, a percentile such as p90, std, precision, recall or f1. Repeatable.",
+)
+@click.option("--seed", type=int, default=0, metavar="N", help="Seed of --metric's bootstrap. Default: 0.")
+@click.option("--baseline", metavar="NAME", help="The model or variant that HTML compares the others with.")
 @click.help_option("-h", "--help")
-def report(path: str, format_: str, file: str) -> None:
+def report(path: str, format_: str | None, file: str, baseline: str | None, **viewing: Any) -> None:
     """Summarise a stored run, finished or not."""
-    from evalray.cli.output import read_report, write_report
+    from evalray.analysis.view import View
+    from evalray.reports.formats import format_of, write_report
+    from evalray.reports.report import build_report
+    from evalray.store.folder import Folder
+    from evalray.store.tables import Tables
 
-    found = read_report(path)
-    if file == "-":
-        write_report(found, format_, sys.stdout)
-    else:
+    format_ = format_ or format_of(file) or "table"
+    if baseline is not None and format_ != "html":
+        raise UsageError("--baseline applies to --format html. For other formats, use evalray compare.")
+    view = View(**viewing)
+    tables = Tables(Folder(path))
+    found = build_report(tables, view)
+    # A file is opened only once its text is whole, so that a failure leaves an earlier report as it was.
+    text = io.StringIO()
+    write_report(found, format_, sys.stdout if file == "-" else text, tables=tables, baseline=baseline)
+    if file != "-":
         try:
-            with open(file, "w", encoding="utf-8") as opened:
-                write_report(found, format_, opened)
+            Path(file).write_text(text.getvalue(), encoding="utf-8")
         except OSError as error:
             raise UsageError(f"{file}: {error.strerror}. Choose another file with -o.") from None
     # A table on standard output has said these itself.

@@ -11,7 +11,7 @@ from evalray.reports.report import Report
 def _redacted(value: Any) -> Any:
     if isinstance(value, dict):
         return {redact(key): _redacted(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_redacted(item) for item in value]
     return redact(value) if isinstance(value, str) else value
 

@@ -1,9 +1,13 @@
 """What a report says about a run, whichever format it takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from evalray.analysis.breakdown import Average, Group, average_tasks, break_down
+from evalray.analysis.metrics import Metric, measure
+from evalray.analysis.statistics import statistics
+from evalray.analysis.view import DEFAULT_VIEW, View
 from evalray.reports.attacks import Attacks, is_attack_run, read_attacks
-from evalray.store.summary import SummaryEntry, summarize
+from evalray.store.summary import SummaryEntry
 from evalray.store.tables import Tables
 
 MOST_ERROR_KINDS = 5
@@ -52,14 +56,30 @@ class Report:
     damaged: list[str]
     attacks: Attacks | None = None
     """Only a red-team run has them."""
+    view: View = DEFAULT_VIEW
+    groups: list[Group] = field(default_factory=list)
+    averages: list[Average] = field(default_factory=list)
+    metrics: list[Metric] = field(default_factory=list)
 
 
-def build_report(tables: Tables) -> Report:
-    summary = summarize(tables)
+def build_report(tables: Tables, view: View = DEFAULT_VIEW) -> Report:
+    summary = statistics(tables, view)
+    groups, averages = break_down(tables, view, summary)
     errors = []
     if any(entry.error_share for entry in summary):
         with tables.connect() as db:
             errors = [CommonError(*row) for row in db.execute(_ERRORS).fetchall()]
     attacks = read_attacks(tables) if is_attack_run(tables) else None
-    status, stop_reason = tables.manifest.status, tables.manifest.stop_reason
-    return Report(tables.folder.uri, status, stop_reason, summary, errors, tables.damaged, attacks)
+    return Report(
+        path=tables.folder.uri,
+        status=tables.manifest.status,
+        stop_reason=tables.manifest.stop_reason,
+        summary=summary,
+        errors=errors,
+        damaged=tables.damaged,
+        attacks=attacks,
+        view=view,
+        groups=groups,
+        averages=averages + average_tasks(tables, view, summary),
+        metrics=measure(tables, view, summary),
+    )

@@ -5,7 +5,7 @@ Columns are lined up here, since a rich Table makes room by cutting or folding n
 
 import textwrap
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from typing import IO
 
 from rich.cells import cell_len
@@ -13,14 +13,16 @@ from rich.text import Text
 
 from evalray.core.plan import cell_label
 from evalray.reports.attack_table import attack_lines
+from evalray.reports.figures import Row, allowed_range, details, figure_row, task_averages, view_notes
 from evalray.reports.report import CommonError, Report
-from evalray.reports.text import counted, number, one_line, plain_console, spending
+from evalray.reports.text import counted, one_line, plain_console, spending
 from evalray.store.summary import SummaryEntry
 
 _HEADER = ("evaluator", "mean", "stderr", "95% interval", "")
 _MOST_LABELS = 8
 _LONGEST_LABEL = 40
 _LONGEST_MESSAGE = 300
+_NOTICEABLE_SECONDS = 0.1
 
 
 def print_table(report: Report, file: IO[str]) -> None:
@@ -36,11 +38,23 @@ def _lines(report: Report, width: int) -> Iterator[Text]:
         yield Text(one_line(cause) + "\n")
     for name in report.damaged:
         yield Text(f"Damaged, and left out: {one_line(name)}\n", "yellow")
-    rows = [_HEADER, *(_row(entry) for entry in report.summary if entry.evaluator)]
-    widths = _widths(rows, width)
+    if notes := view_notes(report.view):
+        yield Text("\n".join(notes) + "\n")
+    below, averages = details(report), task_averages(report)
+    rows = {
+        entry.key: [_row(entry), *((f"  {row[0]}", *row[1:]) for row in below.get(entry.key, []))]
+        for entry in report.summary
+        if entry.evaluator
+    }
+    widths = _widths([_HEADER, *chain(*rows.values(), *averages.values())], width)
     for key, entries in groupby(report.summary, lambda entry: (entry.task, entry.model, entry.variant)):
         yield Text(one_line(cell_label(*key)), "bold")
-        yield from _cell(list(entries), widths, width)
+        yield from _cell(list(entries), rows, report.view.reduce, widths, width)
+        yield Text()
+    for heading, some in averages.items():
+        yield Text(heading, "bold")
+        yield Text(_aligned(_HEADER, widths), "dim")
+        yield from (Text(_aligned(row, widths)) for row in some)
         yield Text()
     if report.errors:
         yield Text("Most common errors", "bold")
@@ -52,7 +66,13 @@ def _lines(report: Report, width: int) -> Iterator[Text]:
     yield Text(f"Results: {one_line(report.path)}", "dim")
 
 
-def _cell(entries: list[SummaryEntry], widths: list[int], width: int) -> Iterator[Text]:
+def _cell(
+    entries: list[SummaryEntry],
+    rows: dict[tuple[str, str, str, str], list[Row]],
+    reducer: str,
+    widths: list[int],
+    width: int,
+) -> Iterator[Text]:
     first = entries[0]
     if first.evaluator:
         yield Text(_aligned(_HEADER, widths), "dim")
@@ -62,30 +82,28 @@ def _cell(entries: list[SummaryEntry], widths: list[int], width: int) -> Iterato
         else:
             yield Text(f"  {entry.completed:,} of {entry.total:,} completed; no evaluators")
         yield from _listed(_shortfalls(entry), width, "yellow")
-        yield from _listed(_remarks(entry), width, "dim")
+        yield from _listed(_remarks(entry, reducer), width, "dim")
+        yield from (Text(_aligned(row, widths)) for row in rows.get(entry.key, [])[1:])
     if tokens := first.input_tokens + first.output_tokens:
         yield Text(f"  The task used {spending(tokens, first.cost)}.", "dim")
+    if first.latency_p95 is not None and first.latency_p95 >= _NOTICEABLE_SECONDS:
+        times = f"p50 {first.latency_p50:.2f} s, p95 {first.latency_p95:.2f} s, p99 {first.latency_p99:.2f} s"
+        yield Text(f"  Latency: {times}.", "dim")
 
 
-def _row(entry: SummaryEntry) -> tuple[str, ...]:
-    low, high = entry.ci_low, entry.ci_high
-    return (
-        one_line(entry.evaluator),
-        "-" if entry.mean is None else number(entry.mean),
-        "-" if entry.stderr is None else number(entry.stderr),
-        "-" if low is None or high is None else f"{number(low)} to {number(high)}",
-        f"{entry.scored:,} of {entry.total:,} scored",
-    )
+def _row(entry: SummaryEntry) -> Row:
+    basis = f"{entry.scored:,} of {entry.total:,} scored"
+    return figure_row(entry.evaluator, entry.mean, entry.stderr, entry.ci_low, entry.ci_high, basis)
 
 
-def _widths(rows: list[tuple[str, ...]], width: int) -> list[int]:
+def _widths(rows: list[Row], width: int) -> list[int]:
     """Figures get all the room they need, and names what is left."""
     names, *figures = ([cell_len(text) for text in column] for column in zip(*rows, strict=True))
     room = width - 2 - sum(max(column) + 2 for column in figures)
     return [max((size for size in names if size <= room), default=0), *map(max, figures)]
 
 
-def _aligned(row: tuple[str, ...], widths: list[int]) -> str:
+def _aligned(row: Row, widths: list[int]) -> str:
     name, *figures = row
     spare = widths[0] - cell_len(name)
     start = name + (" " * spare if spare >= 0 else "\n  " + " " * widths[0])
@@ -104,11 +122,13 @@ def _shortfalls(entry: SummaryEntry) -> list[str]:
         (entry.limited, f"{entry.limited:,} ended by a limit"),
         (entry.unparsed, f"{entry.unparsed:,} unparsed"),
     ]
-    return [text for count, text in parts if count]
+    return [*(text for count, text in parts if count), *filter(None, [allowed_range(entry)])]
 
 
-def _remarks(entry: SummaryEntry) -> list[str]:
+def _remarks(entry: SummaryEntry, reducer: str) -> list[str]:
     remarks = []
+    if entry.mean is not None and entry.reduce != reducer:
+        remarks.append("a plain mean, as it gives no pass or fail")
     if entry.passed is not None:
         remarks.append(f"{entry.passed:,} passed")
     if entry.mean is None:

@@ -10,10 +10,16 @@ import numpy as np
 Kind = Literal["numeric", "categorical", "unsupported"]
 
 _OF_NUMBERS = {"avg": np.mean, "sum": np.sum, "min": np.min, "max": np.max, "std": np.std}
-_MISSES = {"precision": (1.0, 0.0), "recall": (0.0, 1.0), "f1": (0.5, 0.5)}
+MISSES = {"precision": (1.0, 0.0), "recall": (0.0, 1.0), "f1": (0.5, 0.5)}
 """How much a false positive and a false negative weigh against a true positive."""
 
-MEASURES = (*_OF_NUMBERS, "count", "median", *_MISSES)
+MEASURES = (*_OF_NUMBERS, "count", "median", *MISSES)
+
+
+def share_of_hits(name: str, hits: int, false_positives: int, false_negatives: int) -> float | None:
+    """Precision, recall or F1."""
+    total = hits + MISSES[name][0] * false_positives + MISSES[name][1] * false_negatives
+    return hits / total if total else None
 
 
 class Tally:
@@ -51,11 +57,8 @@ class Tally:
         """One of `MEASURES`, or a percentile such as `p95`. None where the values do not define it."""
         if name == "count":
             return self.count
-        if name in _MISSES:
-            hits = self.categories["tp"]
-            weights = _MISSES[name]
-            total = hits + weights[0] * self.categories["fp"] + weights[1] * self.categories["fn"]
-            return hits / total if total else None
+        if name in MISSES:
+            return share_of_hits(name, *(self.categories[label] for label in ("tp", "fp", "fn")))
         numbers = self.numbers()
         if not self.count or len(numbers) < self.count:
             return None

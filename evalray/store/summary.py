@@ -1,13 +1,12 @@
 """One entry for each cell and evaluator, reduced in DuckDB so that no rows are loaded."""
 
-import math
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from evalray.core.score import UNPARSED
-from evalray.stats.intervals import Sample, interval, standard_error
+from evalray.stats.intervals import Estimate, Sample, estimate
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -31,6 +30,13 @@ class SummaryEntry:
     stderr: float | None = None
     ci_low: float | None = None
     ci_high: float | None = None
+    mean_low: float | None = None
+    """The lowest mean that the unscored rows allow, and next the highest. None if the scale is unknown."""
+    mean_high: float | None = None
+    reduce: str = "mean"
+    """How the epochs of a case became one value."""
+    binary: bool = False
+    """Whether every scored value is 0 or 1, so that the mean is a rate."""
     total: int
     completed: int = 0
     """Rows for which the task gave an output."""
@@ -54,16 +60,39 @@ class SummaryEntry:
     evaluator_input_tokens: int = 0
     evaluator_output_tokens: int = 0
     evaluator_cost: float | None = None
+    latency_p50: float | None = None
+    """Percentiles over the cell's outcomes, failed ones too: of seconds, of all tokens, and of cost."""
+    latency_p95: float | None = None
+    latency_p99: float | None = None
+    tokens_p50: float | None = None
+    tokens_p95: float | None = None
+    tokens_p99: float | None = None
+    cost_p50: float | None = None
+    cost_p95: float | None = None
+    cost_p99: float | None = None
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        return self.task, self.model, self.variant, self.evaluator
 
     @property
     def error_share(self) -> float:
         return (self.task_errors + self.evaluator_errors) / self.total if self.total else 0.0
 
 
+_PERCENTS = (50, 95, 99)
+_SPENT = {
+    "latency": "duration",
+    "tokens": "coalesce(input_tokens + output_tokens, input_tokens, output_tokens)",
+    "cost": "cost",
+}
+
 SUMMARY = pa.schema(
     [
         *((name, pa.string()) for name in ("task", "model", "variant", "evaluator", "direction")),
-        *((name, pa.float64()) for name in ("mean", "stderr", "ci_low", "ci_high")),
+        *((name, pa.float64()) for name in ("mean", "stderr", "ci_low", "ci_high", "mean_low", "mean_high")),
+        ("reduce", pa.string()),
+        ("binary", pa.bool_()),
         *((name, pa.int64()) for name in ("total", "completed", "scored", "passed")),
         *((name, pa.int64()) for name in ("task_errors", "evaluator_errors", "not_applicable", "pending")),
         *((name, pa.int64()) for name in ("truncated", "limited", "unparsed")),
@@ -74,10 +103,17 @@ SUMMARY = pa.schema(
         ("evaluator_input_tokens", pa.int64()),
         ("evaluator_output_tokens", pa.int64()),
         ("evaluator_cost", pa.float64()),
+        *((f"{name}_p{percent}", pa.float64()) for name in _SPENT for percent in _PERCENTS),
     ]
 )
 
-_OUTCOME_COUNTS = """
+_PERCENTILES = ", ".join(
+    f"quantile_cont({column}, {[each / 100 for each in _PERCENTS]})[{place}] AS {name}_p{percent}"
+    for name, column in _SPENT.items()
+    for place, percent in enumerate(_PERCENTS, 1)
+)
+
+_OUTCOME_COUNTS = f"""
 SELECT task, model, variant,
     count(*) FILTER (status = 'ok') AS completed,
     count(*) FILTER (status <> 'ok') AS task_errors,
@@ -86,7 +122,8 @@ SELECT task, model, variant,
         AS limited,
     coalesce(sum(input_tokens), 0) AS input_tokens,
     coalesce(sum(output_tokens), 0) AS output_tokens,
-    sum(cost) AS cost
+    sum(cost) AS cost,
+    {_PERCENTILES}
 FROM outcomes GROUP BY ALL
 """
 
@@ -106,7 +143,8 @@ FROM scores GROUP BY ALL
 # Two passes, because a difference of raw sums of squares loses every digit when values are large and close.
 _SAMPLES = """
 WITH means AS (
-    SELECT task, model, variant, evaluator, avg(value) AS mean, bool_and(value IN (0, 1)) AS "binary"
+    SELECT task, model, variant, evaluator, avg(value) AS mean, bool_and(value IN (0, 1)) AS "binary",
+        bool_and(value BETWEEN 0 AND 1) AS unit
     FROM scores WHERE status = 'scored' AND value IS NOT NULL GROUP BY ALL
 ), cases AS (
     SELECT task, model, variant, evaluator, case_id, sum(value) AS total, count(*) AS size
@@ -115,6 +153,7 @@ WITH means AS (
 SELECT task, model, variant, evaluator,
     any_value(mean) AS mean,
     any_value("binary") AS "binary",
+    any_value(unit) AS unit,
     sum(size) AS count,
     count(*) AS clusters,
     sum(pow(total - size * mean, 2)) AS squared_residuals,
@@ -134,26 +173,36 @@ FROM (
 """
 
 
-def _by_key(db: "DuckDBPyConnection", query: str, width: int) -> dict[tuple[str, ...], dict[str, Any]]:
+def by_key(db: "DuckDBPyConnection", query: str, width: int) -> dict[tuple[Any, ...], dict[str, Any]]:
     """Each row's other columns, under its first `width`."""
     result = db.execute(query)
     names = [column[0] for column in result.description][width:]
     return {row[:width]: dict(zip(names, row[width:], strict=True)) for row in result.fetchall()}
 
 
-def _estimate(columns: dict[str, Any] | None) -> dict[str, Any]:
-    if columns is None or not math.isfinite(columns["mean"]):
+def estimate_columns(found: Estimate) -> dict[str, Any]:
+    return {"mean": found.value, "stderr": found.stderr, "ci_low": found.ci_low, "ci_high": found.ci_high}
+
+
+def _estimate(columns: dict[str, Any] | None, unscored: int) -> dict[str, Any]:
+    if columns is None:
         return {}
+    unit = columns.pop("unit")
     sample = Sample(**columns)
-    low, high = interval(sample) or (None, None)
-    return {"mean": sample.mean, "stderr": standard_error(sample), "ci_low": low, "ci_high": high}
+    found = estimate_columns(estimate(sample)) | {"binary": sample.binary}
+    if not unscored:
+        return found | {"mean_low": found["mean"], "mean_high": found["mean"]}
+    if not unit:
+        return found
+    total, rows = sample.mean * sample.count, sample.count + unscored
+    return found | {"mean_low": total / rows, "mean_high": min((total + unscored) / rows, 1.0)}
 
 
 def summarize(tables: "Tables") -> list[SummaryEntry]:
     """Entries in the order of the plan, whether the run is finished or not."""
     with tables.connect() as db:
-        outcomes = _by_key(db, _OUTCOME_COUNTS, 3)
-        scores, samples, labels = (_by_key(db, query, 4) for query in (_SCORE_COUNTS, _SAMPLES, _LABELS))
+        outcomes = by_key(db, _OUTCOME_COUNTS, 3)
+        scores, samples, labels = (by_key(db, query, 4) for query in (_SCORE_COUNTS, _SAMPLES, _LABELS))
     entries = []
     for cell in tables.manifest.cells:
         total = cell.cases * cell.epochs
@@ -172,7 +221,9 @@ def summarize(tables: "Tables") -> list[SummaryEntry]:
                 pending=total - sum(counts.get(end, 0) for end in ("task_errors", *ends)),
                 labels=dict(labels[key]["counts"]) if key in labels else {},
                 **counts,
-                **_estimate(samples.get(key)),
+                **_estimate(
+                    samples.get(key), total - counts.get("scored", 0) - counts.get("not_applicable", 0)
+                ),
             )
             entries.append(entry)
     return entries

@@ -29,7 +29,8 @@ def tables(scores=(), outcomes=(), *, cases, epochs=1, evaluators=("e",), models
 
     listed = [Record(name=name, direction="maximize") for name in evaluators]
     cells = [
-        Record(task="t", model=m, variant="", cases=cases, epochs=epochs, evaluators=listed) for m in models
+        Record(task="t", model=m, variant="", key=("t", m, ""), cases=cases, epochs=epochs, evaluators=listed)
+        for m in models
     ]
     manifest = Record(cells=cells, status="finished", stop_reason=None)
     return Record(connect=connect, manifest=manifest, damaged=[], folder=Record(uri=""))
@@ -57,6 +58,26 @@ def test_every_row_is_accounted_for_and_errors_are_not_zeros():
     assert (entry.mean, entry.total, entry.scored, entry.passed) == (0.5, 9, 2, 1)
     assert (entry.task_errors, entry.evaluator_errors, entry.not_applicable, entry.pending) == (2, 1, 1, 3)
     assert (entry.completed, entry.truncated, entry.unparsed) == (5, 1, 1)
+
+
+def test_unscored_rows_bound_the_mean_and_inapplicable_ones_do_not():
+    scores = [{"case_id": "a", "value": 1.0}, {"case_id": "b", "value": 0.5}, {"status": "not_applicable"}]
+    (entry,) = summarize(tables(scores, cases=6))
+    assert (entry.mean_low, entry.mean, entry.mean_high) == (1.5 / 5, 0.75, 4.5 / 5)
+
+
+def test_values_on_an_unknown_scale_have_no_bounds():
+    (entry,) = summarize(tables([{"value": 7.0}], cases=2))
+    assert (entry.mean_low, entry.mean_high) == (None, None)
+
+
+def test_percentiles_match_numpy():
+    seconds = np.random.default_rng(0).exponential(size=50)
+    outcomes = [{"duration": each, "cost": each / 2, "output_tokens": n} for n, each in enumerate(seconds)]
+    (entry,) = summarize(tables([], outcomes, cases=50))
+    for name, values in {"latency": seconds, "cost": seconds / 2, "tokens": range(50)}.items():
+        found = [getattr(entry, f"{name}_p{percent}") for percent in (50, 95, 99)]
+        assert found == pytest.approx(np.percentile(values, [50, 95, 99]))
 
 
 def test_repeating_each_case_leaves_the_interval_as_wide():

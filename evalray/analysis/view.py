@@ -1,0 +1,129 @@
+"""How a run's scores are looked at: what counts as one value, and which values are independent."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from evalray.core.errors import UsageError
+from evalray.core.plan import cell_label
+from evalray.stats.bootstrap import named_statistic
+from evalray.stats.reducers import epochs_needed, reduced_sql
+
+if TYPE_CHECKING:
+    from evalray.store.tables import Tables
+
+_MOST_FIELDS_NAMED = 20
+
+# An evaluator is reduced in one way throughout a task, so that its cells can be compared.
+CASE_COUNTS = """
+SELECT *, bool_and(judged = scored) OVER (PARTITION BY task, evaluator) AS verdicts
+FROM (
+    SELECT task, model, variant, evaluator, case_id,
+        avg(value) AS mean, count(value) AS scored, count(verdict) AS judged,
+        count(*) FILTER (verdict) AS passes,
+        count(*) FILTER (status = 'not_applicable') AS skipped,
+        coalesce(bool_or(direction = 'minimize'), false) AS minimize
+    FROM (
+        SELECT *, CASE WHEN value IS NOT NULL THEN coalesce(
+            passed, CASE WHEN value IN (0, 1) THEN (value = 0) = coalesce(direction = 'minimize', false) END
+        ) END AS verdict
+        FROM scores
+    ) GROUP BY ALL
+)
+"""
+
+
+@dataclass(frozen=True)
+class View:
+    reduce: str = "mean"
+    """How the epochs of a case become one value: mean, any, all, majority, pass@K or pass^K."""
+    by: str | None = None
+    """A metadata field by which to break scores down."""
+    cluster_by: str | None = None
+    """A metadata field. Cases that share its value are not taken to be independent."""
+    metrics: tuple[str, ...] = ()
+    """Statistics other than the mean, such as median, p90 or f1."""
+    seed: int = 0
+    """Of the bootstrap that gives `metrics` their intervals."""
+
+    def __post_init__(self) -> None:
+        epochs_needed(self.reduce)
+        for name in self.metrics:
+            named_statistic(name)
+        if self.seed < 0:
+            raise UsageError(f"The seed is {self.seed}. Choose 0 or more.")
+
+    def check(self, tables: "Tables") -> None:
+        """Refuses a view that the run cannot give."""
+        needed = epochs_needed(self.reduce)
+        for cell in tables.manifest.cells:
+            if cell.evaluators and cell.epochs < needed:
+                raise UsageError(
+                    f"{self.reduce} needs {needed} epochs, and {cell_label(*cell.key)} has {cell.epochs}. "
+                    f"Run it again with --epochs {needed}: finished work is reused."
+                )
+        for field in (self.by, self.cluster_by):
+            if field is not None:
+                _check_field(tables, field)
+
+
+DEFAULT_VIEW = View()
+
+
+def field_sql(field: str | None) -> str:
+    """A field of `outcomes.metadata`, as text. `a.b` is the key of that name, or else `b` within `a`."""
+    if field is None:
+        return "NULL::VARCHAR"
+    pointer = "/" + field.replace("~", "~0").replace("/", "~1")
+    # In hexadecimal, so that nothing in the name can be read as SQL.
+    paths = dict.fromkeys(
+        each.encode(errors="replace").hex() for each in (pointer, pointer.replace(".", "/"))
+    )
+    found = ", ".join(f"json_extract_string(metadata, decode(unhex('{path}')))" for path in paths)
+    return f"coalesce({found})"
+
+
+def directed_sql(reducer: str, passes: str, tries: str) -> str:
+    """Over `CASE_COUNTS`. Where lower is better it is the chance of failing, so the direction still holds."""
+    return f"abs(minimize::INTEGER - {reduced_sql(reducer, passes, tries)})"
+
+
+def case_scores_sql(view: View) -> str:
+    """One row for each task, model, variant, evaluator and case_id that has a `value`.
+
+    `weight` is what the case counts for in a mean, `cluster` is text that dependent cases share, and
+    `part` is the case's value of `view.by`.
+    """
+    if view.reduce == "mean":
+        cases = """SELECT task, model, variant, evaluator, case_id, avg(value) AS value, count(*) AS weight
+            FROM scores WHERE status = 'scored' AND value IS NOT NULL GROUP BY ALL"""
+    else:
+        cases = f"""SELECT * FROM (
+            SELECT task, model, variant, evaluator, case_id,
+                if(verdicts, {directed_sql(view.reduce, "passes", "scored")}, mean) AS value,
+                if(verdicts, 1, scored) AS weight
+            FROM ({CASE_COUNTS})
+        ) WHERE value IS NOT NULL"""
+    if view.by is None and view.cluster_by is None:
+        return f"SELECT *, case_id AS cluster, NULL::VARCHAR AS part FROM ({cases})"
+    return f"""
+    SELECT cases.*, coalesce('=' || shared, '#' || case_id) AS cluster, part
+    FROM ({cases}) AS cases LEFT JOIN (
+        SELECT task, model, variant, case_id,
+            min({field_sql(view.cluster_by)}) AS shared, min({field_sql(view.by)}) AS part
+        FROM outcomes GROUP BY ALL
+    ) USING (task, model, variant, case_id)
+    """
+
+
+def _check_field(tables: "Tables", field: str) -> None:
+    with tables.connect() as db:
+        if db.execute(f"SELECT 1 FROM outcomes WHERE {field_sql(field)} IS NOT NULL LIMIT 1").fetchone():
+            return
+        if not db.execute("SELECT 1 FROM outcomes LIMIT 1").fetchone():
+            return
+        keys = (
+            f"SELECT DISTINCT unnest(json_keys(metadata)) FROM outcomes ORDER BY 1 LIMIT {_MOST_FIELDS_NAMED}"
+        )
+        found = ", ".join(name for (name,) in db.execute(keys).fetchall())
+    hint = f"Found: {found}." if found else "Its cases have no metadata."
+    raise UsageError(f'{tables.folder.uri}: no case has a value for the metadata field "{field}". {hint}')

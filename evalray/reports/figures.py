@@ -1,0 +1,85 @@
+"""A report's break-downs, averages and metrics as rows of words, for any format to lay out."""
+
+from collections import defaultdict
+
+from evalray.analysis.breakdown import Average
+from evalray.analysis.view import View
+from evalray.core.plan import cell_label
+from evalray.reports.report import Report
+from evalray.reports.text import counted, number, one_line
+from evalray.store.summary import SummaryEntry
+
+Row = tuple[str, str, str, str, str]
+"""A name, a figure, its standard error, its interval, and what it rests on."""
+
+_LONGEST_GROUP = 60
+
+
+def figure_row(
+    name: str,
+    value: float | None,
+    stderr: float | None,
+    low: float | None,
+    high: float | None,
+    basis: str = "",
+) -> Row:
+    return (
+        one_line(name),
+        "-" if value is None else number(value),
+        "-" if stderr is None else number(stderr),
+        "-" if low is None or high is None else f"{number(low)} to {number(high)}",
+        basis,
+    )
+
+
+def details(report: Report) -> dict[tuple[str, str, str, str], list[Row]]:
+    """The rows that belong under each summary entry, by its key."""
+    rows: dict[tuple[str, str, str, str], list[Row]] = defaultdict(list)
+    for m in report.metrics:
+        row = figure_row(m.metric, m.value, m.stderr, m.ci_low, m.ci_high, "bootstrap")
+        rows[m.task, m.model, m.variant, m.evaluator].append(row)
+    for g in report.groups:
+        name = f"no {report.view.by}" if g.group is None else f"{report.view.by}={g.group}"
+        basis = f"{g.scored_cases:,} of {counted(g.cases, 'case')}"
+        row = figure_row(one_line(name, _LONGEST_GROUP), g.mean, g.stderr, g.ci_low, g.ci_high, basis)
+        rows[g.task, g.model, g.variant, g.evaluator].append(row)
+    for a in report.averages:
+        if a.task is not None:
+            rows[a.task, a.model, a.variant, a.evaluator].append(
+                _average(a, "macro", "macro average", "group")
+            )
+    return dict(rows)
+
+
+def task_averages(report: Report) -> dict[str, list[Row]]:
+    """Each model's averages over tasks, under a heading."""
+    rows: dict[str, list[Row]] = defaultdict(list)
+    for each in report.averages:
+        if each.task is None:
+            heading = one_line(cell_label("All tasks", each.model, each.variant))
+            rows[heading] += [
+                _average(each, kind, f"{each.evaluator}, {kind}", "task") for kind in ("micro", "macro")
+            ]
+    return dict(rows)
+
+
+def view_notes(view: View) -> list[str]:
+    notes = []
+    if view.reduce != "mean":
+        notes.append(f"The epochs of each case are reduced by {view.reduce}.")
+    if view.cluster_by is not None:
+        notes.append(f"Errors are clustered by {one_line(view.cluster_by)}.")
+    return notes
+
+
+def allowed_range(entry: SummaryEntry) -> str | None:
+    if entry.mean_low is None or entry.mean_high is None or entry.mean_low == entry.mean_high:
+        return None
+    return f"unscored rows allow {number(entry.mean_low)} to {number(entry.mean_high)}"
+
+
+def _average(average: Average, kind: str, name: str, part: str) -> Row:
+    found = average.macro if kind == "macro" else average.micro
+    return figure_row(
+        name, found.value, found.stderr, found.ci_low, found.ci_high, counted(average.parts, part)
+    )

@@ -1,0 +1,81 @@
+"""A report as text, in any of its formats."""
+
+import io
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+from evalray.analysis.view import DEFAULT_VIEW, View
+from evalray.core.errors import UsageError
+from evalray.reports.json_format import render_json
+from evalray.reports.report import Report, build_report
+from evalray.reports.table import print_table
+from evalray.store.folder import Folder
+from evalray.store.tables import Tables
+
+if TYPE_CHECKING:
+    from typing import IO
+
+    from evalray.analysis.gates import GateReport
+
+FORMATS = ("table", "json", "markdown", "html", "junit")
+SUFFIXES = {
+    ".txt": "table",
+    ".json": "json",
+    ".md": "markdown",
+    ".html": "html",
+    ".htm": "html",
+    ".xml": "junit",
+}
+
+
+def format_of(file: str) -> str | None:
+    """The format that a file's name asks for."""
+    return SUFFIXES.get(PurePath(file).suffix.lower())
+
+
+def render(
+    tables: Tables,
+    format: str = "table",
+    view: View = DEFAULT_VIEW,
+    gates: "GateReport | None" = None,
+    baseline: str | None = None,
+) -> str:
+    text = io.StringIO()
+    write_report(build_report(tables, view), format, text, gates=gates, tables=tables, baseline=baseline)
+    return text.getvalue()
+
+
+def write_report(
+    report: Report,
+    format_: str,
+    file: "IO[str]",
+    gates: "GateReport | None" = None,
+    *,
+    tables: Tables | None = None,
+    baseline: str | None = None,
+    **additions: Any,
+) -> None:
+    """Only HTML uses `tables` and `baseline`, and only JSON takes `additions`."""
+    if format_ == "table":
+        print_table(report, file)
+        if gates is not None:
+            from evalray.reports.gates import print_gates
+
+            print_gates(gates, file)
+    elif format_ == "json":
+        file.write(render_json(report, **additions, **({} if gates is None else {"gates": gates.to_dict()})))
+    elif format_ == "markdown":
+        from evalray.reports.markdown import render_markdown
+
+        file.write(render_markdown(report, gates))
+    elif format_ == "junit":
+        from evalray.reports.junit import render_junit
+
+        file.write(render_junit(report, gates))
+    elif format_ == "html":
+        from evalray.reports.html.page import render_html
+
+        file.write(render_html(tables or Tables(Folder(report.path)), report, baseline))
+    else:
+        raise UsageError(f'There is no format "{format_}". Choose from: {", ".join(FORMATS)}.')
+    file.flush()
