@@ -11,6 +11,7 @@ from evalray.core.plan import Plan
 from evalray.core.source import Source
 
 if TYPE_CHECKING:
+    from evalray.config.gates import GateSettings
     from evalray.config.manifest import Manifest
 
 _DATA_FLAGS = ("input", "target", "id", "output", "encoding")
@@ -65,6 +66,17 @@ class Request:
         if ignored := sorted({name for manifest in found for name in manifest.ignored}):
             say(f"These settings have no effect in evalray: {', '.join(ignored)}.")
         return list(map(self._changed, found))
+
+    def job_gates(self, manifests: list["Manifest"]) -> "GateSettings | None":
+        """Several manifests make one run, which has one set of gates."""
+        if self.job is not None and not manifests:
+            from evalray.config.resolve import job_gates
+
+            return job_gates(self.job)
+        stated = [manifest.gates for manifest in manifests if manifest.gates]
+        if any(gates != stated[0] for gates in stated):
+            raise UsageError(f"{self.manifest}: its manifests have different gates. Run each on its own.")
+        return stated[0] if stated else None
 
     def plan(self, manifests: list["Manifest"]) -> Plan:
         from evalray.config.functions import resolve_task

@@ -1,14 +1,18 @@
 """`evalray run`"""
 
 import sys
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from evalray.cli.exits import fail_on_errors, fail_on_verdict, say
 from evalray.cli.flags import COUNT, parse_resources, run_flags, trace_flag
+from evalray.cli.gate_flags import chosen_gates, gate_flags, take_gates
+from evalray.core.errors import RunUnfinished
 
 if TYPE_CHECKING:
+    from evalray.core.plan import Plan
     from evalray.store.manifest import CellRecord
 
 
@@ -40,9 +44,10 @@ if TYPE_CHECKING:
 @click.option("--max-connections", type=COUNT, metavar="N", help="Most calls at once to each model.")
 @trace_flag
 @run_flags
+@gate_flags
 @click.option("--dry-run", is_flag=True, help="Check the dataset and show the plan. Runs and writes nothing.")
 @click.help_option("-h", "--help")
-def run(format_: str, dry_run: bool, **flags: Any) -> None:
+def run(format_: str, dry_run: bool, reports: tuple[str, ...], **flags: Any) -> None:
     """Run a JOB (a YAML file, or its name in jobs/), or a task over a dataset, and score it.
 
     The same command with the same --out does only what is missing.
@@ -53,32 +58,48 @@ def run(format_: str, dry_run: bool, **flags: Any) -> None:
       evalray run --task generate --dataset cases.jsonl --evaluator numeric \\
         --model 'openai/NAME(temperature=0)'
     """
-    from evalray.cli.output import read_report, working, write_report
+    from evalray.analysis.gates import check_plan
+    from evalray.cli.gate_output import Outputs, fail_on_gates
+    from evalray.cli.output import working
     from evalray.cli.planning import Request
-    from evalray.engine.driver import execute, preview
-    from evalray.reports.progress import display
+    from evalray.config.gates import GateSettings
+    from evalray.engine.driver import preview
 
+    outputs, gate_settings = Outputs(format_, reports), take_gates(flags)
     request = Request.of(flags)
     with working(format_, flags["out"]):
         manifests = request.manifests()
+    gates = chosen_gates(request.job_gates(manifests), gate_settings)
     if dry_run and manifests:
         # Before the checks, so that a job can be looked at on a machine that lacks its keys or data.
-        texts = [manifest.to_json() for manifest in manifests]
+        stated = {"gates": GateSettings(**vars(gates)) if gates else None}
+        texts = [manifest.model_copy(update=stated).to_json() for manifest in manifests]
         click.echo(texts[0] if len(texts) == 1 else f"[{', '.join(texts)}]")
     with working(format_, flags["out"]):
         plan = request.plan(manifests)
-        if dry_run:
-            cells = preview(plan)
-        else:
-            with display() as observer:
-                path = execute(plan, observer)
+        check_plan(plan, gates)
+        cells = preview(plan) if dry_run else []
     if dry_run:
         return _show_size(cells) if manifests else _show_plan(cells, format_)
-    report = read_report(plan.policy.out or path)
-    write_report(report, format_, sys.stdout)
+    try:
+        path = _execute(plan)
+    except RunUnfinished as error:
+        if error.path:
+            outputs.publish(plan.policy.out or error.path, gates)
+        raise
+    report, checked = outputs.publish(plan.policy.out or path, gates)
+    fail_on_gates(checked)
     if report.attacks:
         fail_on_verdict(report.attacks, plan.policy.fail_on_error)
     return fail_on_errors(report.summary, plan.policy.fail_on_error)
+
+
+def _execute(plan: "Plan") -> str:
+    from evalray.engine.driver import execute
+    from evalray.reports.progress import display
+
+    with redirect_stdout(sys.stderr), display() as observer:
+        return execute(plan, observer)
 
 
 def _show_size(cells: list["CellRecord"]) -> None:

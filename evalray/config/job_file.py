@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from evalray.config.gates import GateSettings
 from evalray.config.inspect_options import EvalArguments, Generation
 from evalray.config.manifest import Count, Seconds, TagFilter
 from evalray.config.scalars import is_null
@@ -104,6 +105,8 @@ class JobFile(Section):
     save_examples: bool = False
     options: Options = {}
     """The options of a run, such as out, concurrency, epochs and retries."""
+    gates: GateSettings | None = None
+    """What the run must meet, or exit with 3."""
     inspect_eval_arguments: EvalArguments = EvalArguments()
 
 

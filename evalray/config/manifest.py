@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from evalray.config.gates import GateSettings
 from evalray.config.secrets import without_secrets
 from evalray.config.section import Section
 
@@ -163,6 +164,7 @@ class Manifest(Section):
     """The most calls in flight to each model."""
     options: dict[str, Any] = {}
     """`RunOptions`, with what the job's other keys mean for them, such as `fail_on_error`."""
+    gates: GateSettings | None = None
     ignored: list[str] = []
     """Settings that were given and have no effect here."""
 

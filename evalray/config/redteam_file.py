@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from evalray.config.gates import GateSettings
 from evalray.config.job_file import Options
 from evalray.config.section import Section
 from evalray.config.values import Free, Name, Specs, SpecValue
@@ -58,6 +59,8 @@ class RedTeamFile(Section):
     """Plays the attacker and the judge, where they name no model of their own."""
     options: Options = {}
     """The options of a run, such as out, concurrency, epochs and retries."""
+    gates: GateSettings | None = None
+    """What the run must meet, or exit with 3."""
 
     @model_validator(mode="after")
     def _has_cases(self) -> Self:

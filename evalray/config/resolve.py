@@ -4,6 +4,7 @@ import os
 from datetime import UTC, datetime
 from pathlib import Path
 
+from evalray.config.gates import GateSettings
 from evalray.config.inspect_options import unused_keys
 from evalray.config.job_file import JobFile
 from evalray.config.manifest import Manifest
@@ -13,6 +14,7 @@ from evalray.config.resolve_samples import tags_of
 from evalray.config.resolve_settings import check_options, with_overrides
 from evalray.config.resolve_tasks import ChosenTask, chosen_tasks, task_entries
 from evalray.config.resolve_variants import resolve_variants
+from evalray.config.scalars import is_null
 from evalray.config.yaml_file import read_document
 from evalray.core.names import nearest
 from evalray.datasets.records import listing, shown
@@ -55,9 +57,26 @@ def resolve_job(path_or_name: str | os.PathLike[str]) -> Manifest:
         sandbox=job.sandbox.spec() if job.sandbox else None,
         max_connections=job.max_connections,
         options=job.options,
+        gates=_anchored(job.gates, root),
         ignored=ignored,
     )
     return with_overrides(manifest, job.inspect_eval_arguments.merged(), place.at("inspect_eval_arguments"))
+
+
+def job_gates(path_or_name: str) -> GateSettings | None:
+    """The gates of a job of any kind, read without its tasks or data."""
+    path = find_job(path_or_name)
+    value, place = read_document(path)
+    gates = value.get("gates") if isinstance(value, dict) else None
+    if is_null(gates):
+        return None
+    return _anchored(place.at("gates").validate(GateSettings, gates), _root_of(path))
+
+
+def _anchored(gates: GateSettings | None, root: Path) -> GateSettings | None:
+    if gates is None or gates.against is None or "://" in gates.against:
+        return gates
+    return gates.model_copy(update={"against": str(absolute(gates.against, root))})
 
 
 def find_job(name: str) -> Path:

@@ -1,0 +1,120 @@
+"""The regression gate: a test of non-inferiority on the paired interval."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from evalray.analysis.compare import compare
+from evalray.analysis.comparison import UNPAIRED, Comparison
+from evalray.analysis.gate_types import GateResult, Gates, Verdict, result_at
+from evalray.analysis.statistics import View
+from evalray.core.errors import UsageError
+from evalray.core.plan import Plan
+from evalray.engine.records import Recorder
+from evalray.store.folder import Folder
+from evalray.store.summary import SummaryEntry
+from evalray.store.tables import Tables
+
+_MEANINGS: dict[Verdict, str] = {
+    "passed": "rules out a loss of more than {:g}",
+    "regressed": "shows a loss of more than {:g}",
+    "inconclusive": "cannot rule out a loss of more than {:g}",
+}
+
+
+def open_baseline(gates: Gates, out: str | None) -> Tables | None:
+    if gates.against is None:
+        return None
+    baseline = Tables(Folder(gates.against))
+    uri = baseline.folder.uri
+    if out and Folder(out).uri.rstrip("/") == uri.rstrip("/"):
+        raise UsageError(f"{uri} would be held against itself. Keep the baseline in a folder of its own.")
+    if baseline.manifest.status != "finished":
+        raise UsageError(f"{uri} is unfinished, so it cannot be a baseline. Finish it, or choose another.")
+    names = {each.name for cell in baseline.manifest.cells for each in cell.evaluators}
+    for name in gates.margin if isinstance(gates.margin, Mapping) else ():
+        if name not in names:
+            raise UsageError(f'{uri} has no scores from "{name}". {_how_to_score(uri, name)}')
+    return baseline
+
+
+def check_baseline(plan: Plan, baseline: Tables, gates: Gates) -> None:
+    """Finds what `compare` would refuse after the run, as far as the plan shows it."""
+    uri, recorder = baseline.folder.uri, Recorder()
+    baseline.connect().close()  # Names a damaged file.
+    stored: dict[tuple[str, str], set[str]] = {}
+    for record in baseline.manifest.cells:
+        for each in record.evaluators:
+            stored.setdefault((record.task, each.name), set()).add(each.fingerprint)
+    gated = [
+        (cell.task, evaluator)
+        for cell in plan.cells
+        for evaluator in cell.evaluators
+        if gates.margin_of(evaluator.get_name()) is not None
+    ]
+    if {name for _, name in stored}.isdisjoint(evaluator.get_name() for _, evaluator in gated):
+        raise UsageError(
+            f"{uri} shares no evaluator with this run. Choose another, or use evalray score on it."
+        )
+    for task, evaluator in gated:
+        name = evaluator.get_name()
+        known = stored.get((task, name))
+        if known and recorder.evaluator(evaluator).fingerprint not in known:
+            raise UsageError(f'"{name}" has changed since it scored {uri}. {_how_to_score(uri, name)}')
+
+
+def _how_to_score(uri: str, name: str) -> str:
+    command = shlex.join(["evalray", "score", uri, "--evaluator", name])
+    return f"Score it with the evaluator as this run gives it:\n  {command}"
+
+
+def regressions(
+    tables: Tables, baseline: Tables, gates: Gates, entries: list[SummaryEntry], view: View
+) -> Iterator[GateResult]:
+    """A result for every gated cell and evaluator: one that the baseline lacks must not pass unseen."""
+    margins = [(entry, margin) for entry in entries if (margin := _margin(entry, gates)) is not None]
+    if not margins:
+        yield GateResult(
+            gate="regression", verdict="inconclusive", message="No evaluator gives values to compare."
+        )
+        return
+    stored = {each.name for cell in baseline.manifest.cells for each in cell.evaluators}
+    names = sorted(stored.intersection(entry.evaluator for entry, _ in margins))
+    found = compare(tables, baseline, evaluators=names, view=view, flips=0).comparisons if names else []
+    by_place = {(*each.candidate_cell, each.evaluator): each for each in found}
+    for entry, margin in margins:
+        yield _regression(
+            entry, by_place.get((entry.task, entry.model, entry.variant, entry.evaluator)), margin
+        )
+
+
+def _margin(entry: SummaryEntry, gates: Gates) -> float | None:
+    """A margin for every evaluator leaves out those that give only labels."""
+    only_labels = entry.scored and entry.mean is None
+    if not entry.evaluator or (only_labels and not isinstance(gates.margin, Mapping)):
+        return None
+    return gates.margin_of(entry.evaluator)
+
+
+def _regression(entry: SummaryEntry, paired: Comparison | None, margin: float) -> GateResult:
+    result = partial(result_at, entry, "regression", limit=margin)
+    if paired is None:
+        return result("inconclusive", "The baseline has no such cell and evaluator.")
+    low, high = paired.ci_low, paired.ci_high
+    if paired.delta is None or low is None or high is None:
+        return result("inconclusive", f"There is no interval. {_counts(paired)}", value=paired.delta)
+    least, most = (low, high) if paired.direction == "minimize" else (-high, -low)
+    verdict: Verdict = "passed" if most <= margin else "regressed" if least > margin else "inconclusive"
+    sense = ", where lower is better" if paired.direction == "minimize" else ""
+    message = (
+        f"The change is {paired.delta:+.4g}{sense}. Its 95% interval, {low:+.4g} to {high:+.4g}, "
+        f"{_MEANINGS[verdict].format(margin)}. {_counts(paired)}"
+    )
+    return result(verdict, message, value=paired.delta, ci_low=low, ci_high=high)
+
+
+def _counts(paired: Comparison) -> str:
+    text = f"Pairs: {paired.pairs:,} ({paired.wins:,} won, {paired.losses:,} lost"
+    text += f", {paired.candidate_crashes:,} crashed)." if paired.candidate_crashes else ")."
+    left = ", ".join(f"{count:,} {UNPAIRED[cause]}" for cause, count in paired.unpaired.items())
+    return f"{text} Not paired: {left}." if left else text

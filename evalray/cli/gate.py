@@ -1,0 +1,47 @@
+"""`evalray gate`"""
+
+from typing import Any
+
+import click
+
+from evalray.cli.exits import FAILED, say
+from evalray.cli.flags import view_flags
+from evalray.cli.gate_flags import chosen_gates, gate_flags, take_gates
+from evalray.core.errors import UsageError
+
+
+@click.command()
+@click.argument("path", metavar="RUN")
+@click.option("--job", metavar="JOB", help="Take the gates from this job file.")
+@gate_flags
+@view_flags
+@click.option(
+    "--format",
+    "format_",
+    type=click.Choice(["table", "json", "markdown", "junit"]),
+    default="table",
+    help="Default: table.",
+)
+@click.help_option("-h", "--help")
+def gate(path: str, job: str | None, reports: tuple[str, ...], format_: str, **flags: Any) -> None:
+    """Check a stored run against gates. Exits with 3 if one does not pass.
+
+    \b
+      evalray gate runs/new --threshold numeric=0.8 --max-errors 0.01
+      evalray gate runs/new --against runs/main --margin 0.02 --report junit.xml
+    """
+    from evalray.analysis.view import View
+    from evalray.cli.gate_output import Outputs, fail_on_gates
+    from evalray.config.resolve import job_gates
+
+    gates = chosen_gates(None if job is None else job_gates(job), take_gates(flags))
+    if not gates:
+        raise UsageError(
+            "There is no gate to check. Give --threshold, --max-errors, --max-cost, --against, "
+            "or a --job that has gates."
+        )
+    report, checked = Outputs(format_, reports).publish(path, gates, View(**flags))
+    if report.status != "finished":
+        say("This run is unfinished, so it cannot pass.")
+        raise click.exceptions.Exit(FAILED)
+    fail_on_gates(checked)

@@ -1,0 +1,93 @@
+"""The flags of gates, which `run` and `gate` share."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from evalray.cli.flags import F
+
+if TYPE_CHECKING:
+    from evalray.analysis.gates import Gates
+    from evalray.config.gates import GateSettings
+
+_NAMES = ("thresholds", "max_errors", "max_cost", "against", "margin")
+
+
+def _by_evaluator(_ctx: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> Any:
+    values = {}
+    for pair in given:
+        name, _, value = (part.strip() for part in pair.rpartition("="))
+        if not name:
+            raise click.BadParameter(f"{pair!r} is not EVALUATOR=VALUE, such as exact=0.8.")
+        if name in values:
+            raise click.BadParameter(f"{name!r} is given twice. Keep one.")
+        values[name] = _number(value)
+    return values or None
+
+
+def _margin(ctx: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> Any:
+    if len(given) == 1 and "=" not in given[0]:
+        return _number(given[0])
+    return _by_evaluator(ctx, flag, given)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a number. Write 80% as 0.8.") from None
+
+
+_GATE_FLAGS = [
+    click.option(
+        "--threshold",
+        "thresholds",
+        metavar="EVALUATOR=MEAN",
+        multiple=True,
+        callback=_by_evaluator,
+        help="Gate: the worst mean that passes. It repeats.",
+    ),
+    click.option(
+        "--max-errors", type=click.FloatRange(0, 1), metavar="SHARE", help="Gate: the most errors in a cell."
+    ),
+    click.option(
+        "--max-cost", type=click.FloatRange(min=0), metavar="AMOUNT", help="Gate: the most the run may cost."
+    ),
+    click.option("--against", metavar="RUN", help="Gate: no regression from this stored run."),
+    click.option(
+        "--margin",
+        metavar="[EVALUATOR=]DROP",
+        multiple=True,
+        callback=_margin,
+        help="The largest drop from --against that passes.",
+    ),
+    click.option(
+        "--report",
+        "reports",
+        metavar="FILE",
+        multiple=True,
+        help="Also write a report: .xml (JUnit), .md, .html or .json. It repeats.",
+    ),
+]
+
+
+def gate_flags(command: F) -> F:
+    for flag in reversed(_GATE_FLAGS):
+        command = flag(command)
+    return command
+
+
+def take_gates(flags: dict[str, Any]) -> dict[str, Any]:
+    """Removes the gates from a command's flags, and returns those that were given."""
+    return {name: value for name in _NAMES if (value := flags.pop(name)) is not None}
+
+
+def chosen_gates(job: "GateSettings | None", given: dict[str, Any]) -> "Gates":
+    """A flag replaces the job's value, evaluator by evaluator where both name them."""
+    from evalray.analysis.gates import Gates
+
+    settings = job.model_dump() if job else {}
+    for name, value in given.items():
+        both_named = isinstance(value, dict) and isinstance(settings.get(name), dict)
+        settings[name] = settings[name] | value if both_named else value
+    return Gates(**settings)
