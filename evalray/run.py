@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import pyarrow as pa
 
@@ -19,6 +19,9 @@ from evalray.store.folder import Folder
 from evalray.store.manifest import read_manifest
 from evalray.store.summary import summary_table
 from evalray.store.tables import Tables
+
+if TYPE_CHECKING:
+    from evalray.analysis.agreement import Agreement
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -132,6 +135,27 @@ class Run:
         """Every outcome, a batch in memory at a time and in no set order."""
         for batch in Tables(self._folder).batches("outcomes", _RESULT_COLUMNS):
             yield from map(_result, batch.to_pylist())
+
+    def query(self, sql: str) -> pa.Table:
+        """The rows of a DuckDB query over `outcomes`, `scores`, `spans` and their join, `results`."""
+        from evalray.analysis.query import query
+
+        with query(Tables(self._folder), sql) as rows:
+            return rows.read_all()
+
+    def agreement(
+        self,
+        evaluator: str,
+        labels: Any,
+        *,
+        id: str | None = None,
+        label: str = "label",
+        encoding: str | None = None,
+    ) -> "Agreement":
+        """Checks an evaluator against labels: any dataset with an id and a label, or a dict by id."""
+        from evalray.analysis.agreement import agreement
+
+        return agreement(Tables(self._folder), evaluator, labels, id=id, label=label, encoding=encoding)
 
     def display(self) -> None:
         """Prints the table of `evalray report`."""

@@ -1,0 +1,38 @@
+"""`evalray query`"""
+
+import sys
+
+import click
+
+from evalray.cli.exits import say
+
+
+@click.command()
+@click.argument("path", metavar="RUN")
+@click.argument("sql")
+@click.option(
+    "--format",
+    "format_",
+    type=click.Choice(["table", "csv", "json"]),
+    default="table",
+    help="Default: table.",
+)
+@click.help_option("-h", "--help")
+def query(path: str, sql: str, format_: str) -> None:
+    """Ask a stored run a question in SQL.
+
+    The dialect is DuckDB's. The tables are outcomes, scores, spans, and results, which joins each outcome
+    to its scores. Give - as SQL to read it from standard input.
+    """
+    from evalray.analysis.query import query as answer
+    from evalray.reports.rows import WRITERS
+    from evalray.store.folder import Folder
+    from evalray.store.tables import Tables
+
+    tables = Tables(Folder(path))
+    with answer(tables, sys.stdin.read() if sql == "-" else sql) as rows:
+        WRITERS[format_](rows, sys.stdout)
+    if tables.manifest.status != "finished":
+        say("This run is unfinished, so these rows are partial.")
+    for name in tables.damaged:
+        say(f"Damaged, and left out: {name}")
