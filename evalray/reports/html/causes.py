@@ -1,0 +1,50 @@
+"""A run's errors, grouped by cause across its cells."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+MOST_CAUSES = 20
+
+# Messages that differ only in numbers and ids have one cause. An HTTP status is neither.
+_CAUSES = rf"""
+WITH failures AS (
+    SELECT task, model, variant, '' AS evaluator, coalesce(error_type, status) AS kind, case_id, error
+    FROM outcomes WHERE status <> 'ok'
+    UNION ALL
+    SELECT task, model, variant, evaluator, coalesce(error_type, status), case_id, error
+    FROM scores WHERE status = 'error'
+), messages AS (
+    SELECT cell, dataset, evaluator, kind, case_id, left(coalesce(error, ''), 500) AS message
+    FROM failures JOIN cells USING (task, model, variant)
+), causes AS (
+    SELECT evaluator, kind, count(*) AS n, list_sort(list(DISTINCT cell)) AS cells,
+        min((dataset, case_id, message)) AS example
+    FROM messages
+    GROUP BY evaluator, kind, regexp_extract(message, '(?i)(?:HTTP|status|code)\W*(\d\d\d)\b', 1),
+        regexp_replace(left(message, 120), '[\w-]*\d[\w.-]*', '#', 'g')[:80]
+)
+SELECT evaluator, kind, n, cells, example[1], example[2], example[3], sum(n) OVER ()
+FROM causes ORDER BY n DESC, evaluator, kind, example LIMIT {MOST_CAUSES}
+"""
+
+
+@dataclass(frozen=True)
+class Cause:
+    evaluator: str
+    """Empty for the task's own errors."""
+    error_type: str
+    count: int
+    cells: list[int]
+    dataset: int
+    """With the next two, an example."""
+    case_id: str
+    message: str
+    total: int
+    """The run's errors of every cause."""
+
+
+def read_causes(db: "DuckDBPyConnection") -> list[Cause]:
+    return [Cause(*row) for row in db.execute(_CAUSES).fetchall()]

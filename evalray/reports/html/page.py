@@ -1,0 +1,112 @@
+"""Puts the page together.
+
+Jinja escapes what the overview shows. Cases travel as JSON, which the script turns into text nodes. Should
+either slip, the page's policy lets only its own script and style run, and lets nothing be fetched.
+"""
+
+import base64
+import hashlib
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from evalray.analysis.compare import compare
+from evalray.analysis.comparison import Comparisons
+from evalray.core.errors import UsageError
+from evalray.core.plan import cell_label
+from evalray.core.values import storable, to_json
+from evalray.reports import comparison_words, text
+from evalray.reports.html import cases, charts
+from evalray.reports.html.causes import read_causes
+from evalray.reports.html.selection import dataset_numbers, register_cells, select
+from evalray.reports.report import Report
+from evalray.reports.table import _shortfalls as shortfalls
+from evalray.store.tables import Tables
+
+MOST_ATTACK_ROWS = 200
+_FLIPS_OF_A_COMPARISON = 50
+_MEMORY = "500MB"
+
+
+def render_html(tables: Tables, report: Report, baseline: str | None = None) -> str:
+    """`baseline` names the model or variant with which the others are compared."""
+    cells = tables.manifest.cells
+    datasets = dataset_numbers(cells)
+    compared = _compared(tables, report, baseline)
+    flips = [(datasets[c.candidate_cell], flip.case_id) for c in compared.comparisons for flip in c.flips]
+    with tables.connect() as db:
+        db.execute(f"SET memory_limit = '{_MEMORY}'")
+        register_cells(db, cells)
+        causes = read_causes(db) if report.errors else []
+        selection = select(db, flips)
+        shown = cases.read_cases(db, selection)
+    names = [text.one_line(name) for name in charts.short_names([cell.key for cell in cells])]
+    style, script = (
+        files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "browser.js")
+    )
+    template = _templates().get_template("page.html")
+    return template.render(
+        report=report,
+        manifest=tables.manifest,
+        title=report.path.rstrip("/").rpartition("/")[2],
+        names=names,
+        per_cell=list({entry.key[:3]: entry for entry in report.summary}.values()),
+        boards=charts.boards(report.summary, cells),
+        matrix=charts.matrix(report.summary),
+        compared=compared,
+        comparison_groups=charts.comparison_groups(compared.comparisons),
+        breakdowns=charts.breakdowns(report),
+        causes=causes,
+        selection=selection,
+        places={(case["dataset"], case["id"]): place for place, case in enumerate(shown)},
+        datasets=datasets,
+        data=_embedded({"cells": names, "cases": shown}),
+        style=Markup(style),
+        script=Markup(script),
+        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; base-uri 'none'; "
+        "form-action 'none'; require-trusted-types-for 'script'",
+    )
+
+
+def _compared(tables: Tables, report: Report, baseline: str | None) -> Comparisons:
+    """Unless one is asked for, a run with nothing to pair has no comparison, and nor has a red-team run."""
+    if baseline is None and report.attacks:
+        return Comparisons(comparisons=[])
+    try:
+        return compare(tables, baseline_name=baseline, view=report.view, flips=_FLIPS_OF_A_COMPARISON)
+    except UsageError:
+        if baseline is not None:
+            raise
+        return Comparisons(comparisons=[])
+
+
+def _embedded(value: Any) -> Markup:
+    """JSON without a "<", which alone can end a script element or open a comment in it."""
+    return Markup(storable(to_json(value)).replace("<", "\\u003c"))
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: text.inert(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"number": text.number, "counted": text.counted, "grouped": "{:,}".format}
+    templates.globals |= {
+        "Axis": charts.Axis,
+        "words": comparison_words,
+        "cell_label": cell_label,
+        "shortfalls": shortfalls,
+        "MOST_ATTACK_ROWS": MOST_ATTACK_ROWS,
+        "MOST_EPOCHS": cases.MOST_EPOCHS,
+    }
+    return templates
