@@ -7,6 +7,7 @@ from evalray.analysis.statistics import KEY, sample_of, samples_sql
 from evalray.analysis.view import View, case_scores_sql, field_sql
 from evalray.core.errors import UsageError
 from evalray.stats.intervals import Estimate, Sample, estimate, macro_average
+from evalray.store.database import spill_early
 from evalray.store.summary import SummaryEntry, by_key, estimate_columns
 from evalray.store.tables import Tables
 
@@ -68,7 +69,7 @@ def break_down(tables: Tables, view: View, entries: list[SummaryEntry]) -> tuple
     if view.by is None:
         return [], []
     groups, averages = [], []
-    with tables.connect() as db:
+    with spill_early(tables.connect()) as db:
         sizes = _group_sizes(db, view.by)
         db.execute(f"CREATE TEMP TABLE parts AS {case_scores_sql(view)}")
         scored = by_key(db, f"SELECT {KEY}, part, count(*) AS n FROM parts GROUP BY ALL", 5)
@@ -107,7 +108,7 @@ def average_tasks(tables: Tables, view: View, entries: list[SummaryEntry]) -> li
     }
     if not alike:
         return []
-    with tables.connect() as db:
+    with spill_early(tables.connect()) as db:
         db.execute("CREATE TEMP TABLE plan (task TEXT, model TEXT, variant TEXT, dataset TEXT)")
         db.executemany(
             "INSERT INTO plan VALUES (?, ?, ?, ?)", [(*c.key, c.dataset) for c in tables.manifest.cells]

@@ -7,6 +7,7 @@ from evalray.analysis.view import View, case_scores_sql, field_sql
 from evalray.core.errors import UsageError
 from evalray.stats.bootstrap import CONFUSION, bootstrap, named_statistic
 from evalray.stats.descriptive import MISSES
+from evalray.store.database import spill_early
 from evalray.store.summary import SummaryEntry
 from evalray.store.tables import Tables
 
@@ -36,7 +37,7 @@ def measure(tables: Tables, view: View, entries: list[SummaryEntry]) -> list[Met
                 f"The metric {name} needs an evaluator that gives {needs}, and this run has none."
             )
         source = _labels_sql(view) if labelled else case_scores_sql(replace(view, by=None))
-        with tables.connect() as db:
+        with spill_early(tables.connect()) as db:
             db.execute(f"CREATE TEMP TABLE drawn AS SELECT {KEY}, cluster, value FROM ({source})")
             for entry in chosen:
                 # Ordered, so that a seed gives the same interval however the rows were stored.

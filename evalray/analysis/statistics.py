@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from evalray.analysis.view import CASE_COUNTS, DEFAULT_VIEW, View, case_scores_sql, directed_sql
-from evalray.stats.intervals import Sample, estimate
+from evalray.stats.intervals import Estimate, Sample, estimate
+from evalray.store.database import spill_early
 from evalray.store.summary import SummaryEntry, by_key, estimate_columns, summarize
 from evalray.store.tables import Tables
 
@@ -22,13 +23,13 @@ def statistics(tables: Tables, view: View = DEFAULT_VIEW) -> list[SummaryEntry]:
     entries = summarize(tables)
     if view.reduce == "mean" and view.cluster_by is None:
         return entries
-    with tables.connect() as db:
+    with spill_early(tables.connect()) as db:
         db.execute(f"CREATE TEMP TABLE cases AS {case_scores_sql(replace(view, by=None))}")
         samples = by_key(db, samples_sql("cases", KEY), 4)
         bounds = {} if view.reduce == "mean" else _reduced_bounds(db, tables, view.reduce)
     viewed = []
     for entry in entries:
-        changes = dict.fromkeys(("mean", "stderr", "ci_low", "ci_high"))
+        changes = estimate_columns(Estimate())
         if columns := samples.get(entry.key):
             reduced = entry.key in bounds
             sample = sample_of(columns, view, entry)

@@ -37,7 +37,7 @@ def bootstrap(
         raise UsageError(f"There are {len(rows)} values and {len(labels)} clusters. Give one for each value.")
     distinct, members = np.unique(labels, return_inverse=True)
     count = len(distinct)
-    value = statistic(rows) if count else None
+    value = statistic(rows) if count else math.nan
     if not _defined(value):
         return Estimate()
     if count < 2:

@@ -83,6 +83,7 @@ def estimate(sample: Sample, *, pooled: bool = False, share: bool = False) -> Es
     if not math.isfinite(sample.mean):
         return Estimate()
     stderr = standard_error(sample)
+    ends: tuple[float, float] | None
     if share and not sample.binary and stderr is not None:
         ends = _share_interval(sample.mean, stderr, sample.clusters - 1, effective_size(sample))
     elif not (pooled and sample.binary):

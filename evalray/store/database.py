@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+_MEGABYTES_A_THREAD = 200
+
 
 def connect(memory_limit: str | None = None) -> "DuckDBPyConnection":
     import duckdb  # A first launch needs none of it, and the import takes a while.
@@ -23,4 +25,11 @@ def connect(memory_limit: str | None = None) -> "DuckDBPyConnection":
         }
     )
     connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def spill_early(connection: "DuckDBPyConnection") -> "DuckDBPyConnection":
+    """For queries that only group, join and sort, all of which DuckDB can do on disk."""
+    [(threads,)] = connection.execute("SELECT current_setting('threads')").fetchall()
+    connection.execute(f"SET memory_limit = '{max(threads, 2) * _MEGABYTES_A_THREAD}MB'")
     return connection

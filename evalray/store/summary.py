@@ -147,8 +147,8 @@ WITH means AS (
         bool_and(value BETWEEN 0 AND 1) AS unit
     FROM scores WHERE status = 'scored' AND value IS NOT NULL GROUP BY ALL
 ), cases AS (
-    SELECT task, model, variant, evaluator, case_id, sum(value) AS total, count(*) AS size
-    FROM scores WHERE status = 'scored' AND value IS NOT NULL GROUP BY ALL
+    SELECT task, model, variant, evaluator, {case}
+    FROM scores WHERE status = 'scored' AND value IS NOT NULL {grouping}
 )
 SELECT task, model, variant, evaluator,
     any_value(mean) AS mean,
@@ -160,6 +160,12 @@ SELECT task, model, variant, evaluator,
     sum(size * size) AS squared_sizes
 FROM cases JOIN means USING (task, model, variant, evaluator) GROUP BY ALL
 """
+
+_SAMPLES_OF_EPOCHS = _SAMPLES.format(
+    case="case_id, sum(value) AS total, count(*) AS size", grouping="GROUP BY ALL"
+)
+_SAMPLES_OF_ROWS = _SAMPLES.format(case="value AS total, 1 AS size", grouping="")
+"""With one epoch a row is a case, which saves a hash table as large as the run."""
 
 _LABELS = f"""
 SELECT task, model, variant, evaluator, list((label, n) ORDER BY n DESC, label) AS counts
@@ -200,9 +206,12 @@ def _estimate(columns: dict[str, Any] | None, unscored: int) -> dict[str, Any]:
 
 def summarize(tables: "Tables") -> list[SummaryEntry]:
     """Entries in the order of the plan, whether the run is finished or not."""
+    sampling = (
+        _SAMPLES_OF_EPOCHS if any(cell.epochs > 1 for cell in tables.manifest.cells) else _SAMPLES_OF_ROWS
+    )
     with tables.connect() as db:
         outcomes = by_key(db, _OUTCOME_COUNTS, 3)
-        scores, samples, labels = (by_key(db, query, 4) for query in (_SCORE_COUNTS, _SAMPLES, _LABELS))
+        scores, samples, labels = (by_key(db, query, 4) for query in (_SCORE_COUNTS, sampling, _LABELS))
     entries = []
     for cell in tables.manifest.cells:
         total = cell.cases * cell.epochs

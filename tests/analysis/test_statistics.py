@@ -14,7 +14,11 @@ from evalray.cli.report import report as report_command
 from evalray.core.errors import UsageError
 from evalray.reports.formats import render
 from evalray.reports.report import build_report
+from evalray.store.folder import Folder
+from evalray.store.tables import Tables
+from tests.store.launches import Launch
 from tests.store.test_summary import tables
+from tests.support.runs import ROOT
 
 ODD_FIELD = 'it\'s a "b/c~".*'
 
@@ -198,3 +202,16 @@ def test_the_command_takes_a_view_and_the_files_suffix_picks_the_format(tmp_path
     CliRunner().invoke(report_command, [*flags, "-o", str(tmp_path / "r.JSON")], catch_exceptions=False)
     document = json.loads((tmp_path / "r.JSON").read_text())
     assert {each["group"]: each["mean"] for each in document["groups"]} == dict.fromkeys(topics, 1 / 3)
+
+
+def test_an_unfinished_run_is_reduced_from_its_parts(tmp_path):
+    Launch(epochs=2, failing={"c1": "KeyError"}).run(tmp_path, finish=False)
+    found = build_report(Tables(Folder(tmp_path)), View("pass@2", metrics=("median",)))
+    (entry,), (median,) = found.summary, found.metrics
+    assert (entry.mean_low, entry.mean, entry.mean_high, median.value) == (3 / 8, 3 / 7, 4 / 8, 0)
+
+
+def test_the_documented_bootstrap_runs(capsys):
+    exec((ROOT / "docs/statistics.md").read_text().split("```python")[1].split("```")[0], {})
+    value, low, high = map(float, capsys.readouterr().out.split())
+    assert low < value == 1.15 < high
