@@ -2,26 +2,32 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import pyarrow as pa
 
+from evalray.analysis.breakdown import break_down
+from evalray.analysis.statistics import statistics
+from evalray.analysis.view import View
 from evalray.core.errors import UsageError
 from evalray.core.options import RunOptions, make_policy
 from evalray.core.plan import check_evaluator_names
 from evalray.core.values import decode, from_json
+from evalray.reports.formats import render
 from evalray.reports.progress import display
 from evalray.reports.report import build_report
 from evalray.reports.table import print_table
 from evalray.store.folder import Folder
 from evalray.store.manifest import read_manifest
-from evalray.store.summary import summary_table
+from evalray.store.summary import SUMMARY
 from evalray.store.tables import Tables
 
 if TYPE_CHECKING:
     from evalray.analysis.agreement import Agreement
+    from evalray.analysis.comparison import Comparisons
+    from evalray.analysis.gates import GateReport
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,6 +67,13 @@ _TYPED = ("input", "expected", "output")
 _JSON = ("metadata", "output_metadata", "trajectory", "interactions", "environment_state")
 _RESULT_COLUMNS = [*Result.__dataclass_fields__, *(f"{name}_type" for name in _TYPED)]
 _TASK_OPTIONS = ("out", "epochs", "resources", "version")
+_GROUPS = pa.schema(
+    [
+        *((name, pa.string()) for name in ("task", "model", "variant", "evaluator", "group")),
+        *((name, pa.float64()) for name in ("mean", "stderr", "ci_low", "ci_high")),
+        *((name, pa.int64()) for name in ("cases", "scored_cases")),
+    ]
+)
 
 
 def _result(row: dict[str, Any]) -> Result:
@@ -119,8 +132,91 @@ class Run:
     def finished(self) -> bool:
         return self.status == "finished"
 
-    def summary(self) -> pa.Table:
-        return summary_table(Tables(self._folder))
+    def summary(
+        self, *, reduce: str = "mean", by: str | None = None, cluster_by: str | None = None
+    ) -> pa.Table:
+        """A row for each cell and evaluator. With `by`, a row for each `group` of their cases instead."""
+        tables, view = Tables(self._folder), View(reduce=reduce, by=by, cluster_by=cluster_by)
+        entries = statistics(tables, view)
+        if by is None:
+            return pa.Table.from_pylist([asdict(entry) for entry in entries], SUMMARY)
+        groups, _ = break_down(tables, view, entries)
+        return pa.Table.from_pylist([asdict(group) for group in groups], _GROUPS)
+
+    def report(
+        self,
+        format: str = "table",
+        *,
+        reduce: str = "mean",
+        by: str | None = None,
+        cluster_by: str | None = None,
+        metrics: str | list[str] | None = None,
+        seed: int = 0,
+        baseline: str | None = None,
+        gates: "GateReport | None" = None,
+    ) -> str:
+        """What `evalray report` writes as table, json, markdown, html or junit. `gates` is from `check`."""
+        if baseline is not None and format != "html":
+            raise UsageError("baseline applies to the html format. For figures, use compare().")
+        view = View(
+            reduce=reduce, by=by, cluster_by=cluster_by, metrics=tuple(one_or_many(metrics)), seed=seed
+        )
+        return render(Tables(self._folder), format, view, gates, baseline)
+
+    def compare(
+        self,
+        baseline: "Run | str | None" = None,
+        *,
+        baseline_name: str | None = None,
+        evaluators: str | list[str] | None = None,
+        reduce: str = "mean",
+        cluster_by: str | None = None,
+        flips: int = 20,
+    ) -> "Comparisons":
+        """Compares case by case with another run, or with one of this run's models or variants by name.
+
+        `baseline_name` chooses among the models or variants of another run.
+        """
+        from evalray.analysis.compare import compare
+
+        other = getattr(baseline, "run", None)
+        if other is None and baseline is not None:
+            if not isinstance(baseline, str) or baseline_name is not None:
+                raise UsageError(
+                    "baseline must be a Run, as from Run.open(path), or else one model's or variant's name."
+                )
+            baseline_name = baseline
+        return compare(
+            Tables(self._folder),
+            other and Tables(other._folder),
+            baseline_name=baseline_name,
+            evaluators=one_or_many(evaluators),
+            view=View(reduce=reduce, cluster_by=cluster_by),
+            flips=flips,
+        )
+
+    def check(
+        self,
+        *,
+        thresholds: Mapping[str, float] | None = None,
+        max_errors: float | None = None,
+        max_cost: float | None = None,
+        against: "Run | str | os.PathLike[str] | None" = None,
+        margin: float | Mapping[str, float] | None = None,
+        reduce: str = "mean",
+        cluster_by: str | None = None,
+    ) -> "GateReport":
+        """Checks gates as `evalray gate` does. A failed one raises nothing: see `passed` in the result."""
+        from evalray.analysis.gates import Gates, check
+
+        gates = Gates(
+            thresholds={} if thresholds is None else thresholds,
+            max_errors=max_errors,
+            max_cost=max_cost,
+            against=against._location if isinstance(against, Run) else against,
+            margin=margin,
+        )
+        return check(Tables(self._folder), gates, View(reduce=reduce, cluster_by=cluster_by))
 
     def outcomes(self) -> pa.Table:
         return Tables(self._folder).read("outcomes")

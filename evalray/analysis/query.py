@@ -11,7 +11,8 @@ from evalray.store.schema import KEY, OUTCOMES, SCORES
 from evalray.store.tables import Tables
 
 _BATCH_ROWS = 2048
-_ANSWERING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
+# A PIVOT is a MULTI.
+_ANSWERING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN, duckdb.StatementType.MULTI)
 _HINT = "The tables are outcomes, scores, spans and results. DESCRIBE results lists its columns."
 
 _SCORE_COLUMNS = ", ".join(
