@@ -1,12 +1,12 @@
 """The regression gate: a test of non-inferiority on the paired interval."""
 
-import shlex
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from evalray.analysis.compare import compare
+from evalray.analysis.compare import _questions, compare
 from evalray.analysis.comparison import UNPAIRED, Comparison
 from evalray.analysis.gate_types import GateResult, Gates, Verdict, result_at
+from evalray.analysis.pair_cells import across_runs
 from evalray.analysis.statistics import View
 from evalray.core.errors import UsageError
 from evalray.core.plan import Plan
@@ -31,41 +31,30 @@ def open_baseline(gates: Gates, out: str | None) -> Tables | None:
         raise UsageError(f"{uri} would be held against itself. Keep the baseline in a folder of its own.")
     if baseline.manifest.status != "finished":
         raise UsageError(f"{uri} is unfinished, so it cannot be a baseline. Finish it, or choose another.")
-    names = {each.name for cell in baseline.manifest.cells for each in cell.evaluators}
-    for name in gates.margin if isinstance(gates.margin, Mapping) else ():
-        if name not in names:
-            raise UsageError(f'{uri} has no scores from "{name}". {_how_to_score(uri, name)}')
     return baseline
 
 
 def check_baseline(plan: Plan, baseline: Tables, gates: Gates) -> None:
-    """Finds what `compare` would refuse after the run, as far as the plan shows it."""
-    uri, recorder = baseline.folder.uri, Recorder()
+    """Finds what `compare` would refuse after the run, without reading the plan's data."""
     baseline.connect().close()  # Names a damaged file.
-    stored: dict[tuple[str, str], set[str]] = {}
-    for record in baseline.manifest.cells:
-        for each in record.evaluators:
-            stored.setdefault((record.task, each.name), set()).add(each.fingerprint)
-    gated = [
-        (cell.task, evaluator)
-        for cell in plan.cells
-        for evaluator in cell.evaluators
-        if gates.margin_of(evaluator.get_name()) is not None
-    ]
-    if {name for _, name in stored}.isdisjoint(evaluator.get_name() for _, evaluator in gated):
-        raise UsageError(
-            f"{uri} shares no evaluator with this run. Choose another, or use evalray score on it."
+    recorder, stored = Recorder(), baseline.manifest.cells
+    cells = [
+        stored[0].model_copy(
+            update={
+                "task": cell.task,
+                "model": cell.model,
+                "variant": cell.variant,
+                "evaluators": [recorder.evaluator(each) for each in cell.evaluators],
+            }
         )
-    for task, evaluator in gated:
-        name = evaluator.get_name()
-        known = stored.get((task, name))
-        if known and recorder.evaluator(evaluator).fingerprint not in known:
-            raise UsageError(f'"{name}" has changed since it scored {uri}. {_how_to_score(uri, name)}')
+        for cell in plan.cells
+    ]
+    _questions(across_runs(stored, cells, None), _named(gates), baseline)
 
 
-def _how_to_score(uri: str, name: str) -> str:
-    command = shlex.join(["evalray", "score", uri, "--evaluator", name])
-    return f"Score it with the evaluator as this run gives it:\n  {command}"
+def _named(gates: Gates) -> list[str]:
+    """Empty where the margin is for every evaluator."""
+    return list(gates.margin) if isinstance(gates.margin, Mapping) else []
 
 
 def regressions(
@@ -78,9 +67,7 @@ def regressions(
             gate="regression", verdict="inconclusive", message="No evaluator gives values to compare."
         )
         return
-    stored = {each.name for cell in baseline.manifest.cells for each in cell.evaluators}
-    names = sorted(stored.intersection(entry.evaluator for entry, _ in margins))
-    found = compare(tables, baseline, evaluators=names, view=view, flips=0).comparisons if names else []
+    found = compare(tables, baseline, evaluators=_named(gates), view=view, flips=0).comparisons
     by_place = {(*each.candidate_cell, each.evaluator): each for each in found}
     for entry, margin in margins:
         yield _regression(
@@ -110,6 +97,9 @@ def _regression(entry: SummaryEntry, paired: Comparison | None, margin: float) -
         f"The change is {paired.delta:+.4g}{sense}. Its 95% interval, {low:+.4g} to {high:+.4g}, "
         f"{_MEANINGS[verdict].format(margin)}. {_counts(paired)}"
     )
+    if verdict == "passed" and "content_differs" in paired.unpaired:
+        verdict = "inconclusive"
+        message += " Those that differ could hide a loss: run the baseline again on these cases."
     return result(verdict, message, value=paired.delta, ci_low=low, ci_high=high)
 
 

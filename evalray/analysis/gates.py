@@ -52,7 +52,7 @@ def check(tables: Tables, gates: Gates, view: View = _WHOLE_CELLS) -> GateReport
         results.append(_cost(tables, gates.max_cost))
     if baseline is not None:
         results += regressions(tables, baseline, gates, entries, view)
-    return GateReport(results, read_reuse(tables), baseline and baseline.folder.uri)
+    return GateReport(results, read_reuse(tables), baseline.folder.uri if baseline else None)
 
 
 def check_plan(plan: Plan, gates: Gates) -> None:

@@ -99,6 +99,13 @@ def test_a_rise_is_the_regression_where_lower_is_better(monkeypatch):
     assert verdicts("gate short --against long --margin Words=0", 0) == ["passed"]
 
 
+def test_a_case_that_changed_under_its_id_keeps_the_gate_from_passing():
+    evalray(f"{RUN} --out main")
+    write({"cases.jsonl": [{"id": "0", "input": "case 0", "target": "other"}, *numbered(99, start=1)]})
+    (result,) = gates(f"{RUN} --out new --against main --margin 0.1", 3)["results"]
+    assert "1 whose content differs" in result["message"]
+
+
 def test_an_evaluator_that_the_baseline_lacks_does_not_pass_unseen():
     evalray(f"{RUN} --out main")
     assert verdicts(f"{RUN} {WORDS} --out new --against main --margin 0.1", 3) == ["passed", "inconclusive"]
