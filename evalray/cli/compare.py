@@ -1,0 +1,71 @@
+"""`evalray compare`"""
+
+import sys
+from typing import Any
+
+import click
+
+from evalray.cli.exits import say
+from evalray.cli.flags import view_flags
+from evalray.core.errors import UsageError
+
+
+@click.command()
+@click.argument("first", metavar="RUN")
+@click.argument("second", metavar="[RUN]", required=False)
+@click.option(
+    "--baseline", metavar="NAME", help="A model, as given to --model, or a variant. Default: the first."
+)
+@click.option("--evaluator", "evaluators", metavar="NAME", multiple=True, help="Only this one. Repeatable.")
+@view_flags
+@click.option(
+    "--flips",
+    type=click.IntRange(min=0),
+    default=5,
+    metavar="N",
+    help="List this many losses, and as many wins. Default: 5.",
+)
+@click.option(
+    "--format",
+    "format_",
+    type=click.Choice(["table", "json", "markdown"]),
+    default="table",
+    help="Default: table.",
+)
+@click.help_option("-h", "--help")
+def compare(
+    first: str,
+    second: str | None,
+    baseline: str | None,
+    evaluators: tuple[str, ...],
+    flips: int,
+    format_: str,
+    **viewing: Any,
+) -> None:
+    """Say which model, variant or run is better, case by case.
+
+    With one run, its cells are compared with each other. With two, the first is the baseline.
+    """
+    from evalray.analysis.compare import compare as compare_tables
+    from evalray.analysis.view import View
+    from evalray.reports.comparison_markdown import render_comparisons
+    from evalray.reports.comparison_table import print_comparisons
+    from evalray.reports.comparison_words import warnings
+    from evalray.reports.json_format import dumps
+    from evalray.store.folder import Folder
+    from evalray.store.tables import Tables
+
+    runs = [Tables(Folder(path)) for path in (second, first) if path is not None]
+    found = compare_tables(
+        *runs, baseline_name=baseline, evaluators=evaluators, view=View(**viewing), flips=flips
+    )
+    if format_ == "table":
+        print_comparisons(found, sys.stdout)
+    else:
+        sys.stdout.write(dumps(found.to_dict()) if format_ == "json" else render_comparisons(found))
+        for warning in warnings(found):
+            say(warning)
+    if not any(each.pairs for each in found.comparisons):
+        raise UsageError(
+            "No case could be paired. Both sides need scores for the same cases, under the same ids."
+        )
