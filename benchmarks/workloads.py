@@ -74,7 +74,38 @@ def noop(folder: Path, size: int = 200_000) -> list[Figure]:
     ]
 
 
-WORKLOADS: dict[str, Callable[..., list[Figure]]] = {"endpoint": endpoint, "throttled": throttled, "noop": noop}
+def analysis(folder: Path, size: int = 500_000) -> list[Figure]:
+    """Reports on two models' answers to each case, by default a million scores, and compares the two."""
+    dataset, out, printed = folder / "cases.jsonl", folder / "run", folder / "printed"
+    with dataset.open("w", encoding="utf-8") as lines:
+        cases = ({"input": text, "target": text, "topic": n % 100} for n, text in enumerate(prompts(size)))
+        lines.writelines(json.dumps(case) + "\n" for case in cases)
+    flags = ["--task", "benchmarks.tasks:echo_mostly", "--model", "openai/a", "--model", "openai/b"]
+    flags += ["--evaluator", "exact"]
+    _call(EVALRAY, "run", *flags, "--dataset", dataset, "--out", out, OPENAI_API_KEY="unused")
+    # A command's time counts only if what it printed covers every case.
+    commands = {
+        "report": f"{size:,} of {size:,} scored",
+        "report --by topic": f"{size:,} of {size:,} scored",
+        "report --format html": f"{size:,}",
+        "compare --format json": f'"pairs": {size},',
+    }
+    figures = []
+    for command, proof in commands.items():
+        seconds, megabytes = _measure(printed, *command.split(), out)
+        if proof not in printed.read_text(encoding="utf-8"):
+            sys.exit(f"evalray {command} did not print {proof!r}.")
+        figures.append(Figure(f"{command} (s)", seconds, at_most=10))
+        figures.append(Figure(f"{command} (peak MB)", megabytes, at_most=1000))
+    return figures
+
+
+WORKLOADS: dict[str, Callable[..., list[Figure]]] = {
+    "endpoint": endpoint,
+    "throttled": throttled,
+    "noop": noop,
+    "analysis": analysis,
+}
 
 
 def _run(folder: Path, size: int, flags: list[str], **variables: str) -> float:
@@ -90,6 +121,16 @@ def _run(folder: Path, size: int, flags: list[str], **variables: str) -> float:
     if (entry["scored"], entry["mean"]) != (size, 1):
         sys.exit(f"Expected {size} right answers, but the run reports {entry}.")
     return seconds
+
+
+def _measure(printed: Path, *arguments: str | Path) -> tuple[float, int]:
+    """The seconds that an evalray command takes, and its peak resident memory in MB."""
+    started = time.perf_counter()
+    with printed.open("w") as file, subprocess.Popen([EVALRAY, *arguments], stdout=file) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"evalray {' '.join(map(str, arguments))} exited with {os.waitstatus_to_exitcode(status)}.")
+    return time.perf_counter() - started, usage.ru_maxrss * 1024 // 10**6
 
 
 def _call(*command: str | Path, **variables: str) -> str:
