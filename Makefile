@@ -7,19 +7,25 @@ ARGS ?=
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+INSTALL := install --quiet --constraint constraints.txt
 DART := .tools/dart
 DART_VERSION := 3.12.1
 
-.PHONY: setup dart demo test test-all lint bench
+.PHONY: setup pins dart demo test test-all lint bench
 
 setup: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "evalray needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(BIN)/python -m pip $(INSTALL) uv
+	$(BIN)/uv pip $(INSTALL) --python $(BIN)/python --editable '.[dev]'
 	touch $@
+
+# Pins what is installed now. Upgrade in .venv first, and run the tests.
+pins:
+	$(BIN)/uv pip freeze --python $(BIN)/python --exclude-editable | sed 's/+.*//' > constraints.txt
 
 demo: setup
 	$(OFFLINE) $(BIN)/python -m examples.demo $(ARGS)
