@@ -123,12 +123,11 @@ def _outcome(row: Json, scores: list[Json], spans: list[Json]) -> Json:
     talks = is_conversation(output)
     if talks:
         turns = [*read_turns(output), *_rolled_back(output, row["environment_state"]), *turns]
-    failure = f"{row['error_type'] or row['status']}: {row['error'] or ''}"
     fields = {
         **{name: row[name] for name in ("cell", "epoch")},
         "output": None if talks else _shown(output),
         "reasoning": _shown(row["reasoning"]),
-        "error": None if row["status"] == "ok" else _shown(failure, LONGEST_DETAIL),
+        "error": None if row["status"] == "ok" else _shown(row["error"] or row["status"], LONGEST_DETAIL),
         "traceback": _shown(row["traceback"], LONGEST_DETAIL),
         "finish": row["finish_reason"],
         "tokens": (row["input_tokens"] or 0) + (row["output_tokens"] or 0) or None,

@@ -57,7 +57,7 @@ _RANKED = """
 SELECT dataset, case_id, flipped FROM (
     SELECT *, row_number() OVER (PARTITION BY dataset, kind ORDER BY named DESC, position, case_id) AS turn
     FROM classified
-) ORDER BY kind = 'other', turn, dataset, kind LIMIT ?
+) ORDER BY kind = 'other', turn, dataset, kind = 'failure', kind LIMIT ?
 """
 
 
