@@ -73,4 +73,16 @@ def choose_scale(evaluator: str, pairs: list[tuple[Label, Judged]]) -> Scale:
             f"The labels ({listing(sorted({label.text for label, _ in pairs}))}) have nothing in common with "
             f'what "{evaluator}" gives ({given}). Use its words, or choose another field with --label.'
         )
+    if best is VALUE:
+        _check_range(evaluator, classes(VALUE), pairs)
     return best
+
+
+def _check_range(evaluator: str, given: set[str], pairs: list[tuple[Label, Judged]]) -> None:
+    """Many judges store a rating of 1 to 5 as a share of the top one."""
+    highest = max(float(_rating(label.text) or 0) for label, _ in pairs)
+    if highest > 1 and given - {"0", "1"} and all(0 <= float(name) <= 1 for name in given):
+        raise UsageError(
+            f'The labels go up to {highest:g}, but the values of "{evaluator}" lie between 0 and 1 '
+            f"({listing(sorted(given))}). Write the labels on that scale."
+        )

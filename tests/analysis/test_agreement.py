@@ -28,12 +28,16 @@ def stars(data):
     return Score(value=int(data.input) % 3 + 1, passed=True)
 
 
+def quarters(data):
+    return int(data.input) % 5 / 4
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     cases = [{"id": str(n), "input": str(n), "answer": f"answer {n}"} for n in range(12)]
     out = tmp_path_factory.mktemp("agreement") / "run"
     return evaluate(
-        dataset=cases, output="answer", evaluators=[judge, refused, stars], out=out, engine="inline"
+        dataset=cases, output="answer", evaluators=[judge, refused, stars, quarters], out=out, engine="inline"
     ).run
 
 
@@ -120,8 +124,13 @@ def test_bad_labels_are_explained(run, text, message):
     assert message in result.stderr
 
 
+def test_ratings_on_another_scale_are_refused(run):
+    with pytest.raises(UsageError, match="go up to 5, but"):
+        run.agreement("quarters", {"0": 1, "1": 2, "4": 5})
+
+
 def test_an_unknown_evaluator_is_explained(run):
-    with pytest.raises(UsageError, match="It has: judge, refused, stars"):
+    with pytest.raises(UsageError, match="It has: judge, quarters, refused, stars"):
         run.agreement("jugde", LABELS)
 
 
