@@ -9,11 +9,14 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from evalray.core.values import as_text, decode, from_json, to_json
 from evalray.reports.html.selection import Selection, case_table
 from evalray.reports.html.turns import Turn, is_conversation, read_turns
 from evalray.reports.transcript import Transcript
+from evalray.store.schema import SCHEMAS
+from evalray.store.tables import Tables
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -24,30 +27,24 @@ MOST_TURNS = 100
 MOST_SPANS = 200
 LONGEST_TEXT = 10_000
 LONGEST_DETAIL = 3_000
-_CASES_AT_ONCE = 25
+_CASES_AT_ONCE = 50
 
 Json = dict[str, Any]
 
-_CHOSEN = "JOIN cells USING (task, model, variant) JOIN chosen USING (dataset, case_id)"
-_KEEP = f"""
-CREATE TEMP TABLE kept_scores AS
-SELECT place, outcome_id, evaluator, status, value, passed, label, reason, error
-FROM scores {_CHOSEN} WHERE status <> 'task_failed';
-
-CREATE TEMP TABLE kept_outcomes AS
-SELECT place, cell, epoch, outcome_id, status, input, input_type, expected, expected_type, output,
-    output_type, metadata, trajectory, environment_state, reasoning, error_type, error, traceback,
-    finish_reason, input_tokens, output_tokens, cost, duration
-FROM outcomes {_CHOSEN};
-
-CREATE TEMP TABLE kept_spans AS
-SELECT place, outcome_id, span_id, parent_span_id, name, epoch_us(start_time) AS began,
-    epoch_us(end_time) AS ended, status, status_message, left(attributes, {LONGEST_DETAIL}) AS attributes,
-    length(attributes) AS length
-FROM spans {_CHOSEN}
-"""
+_COLUMNS = {
+    "scores": ["evaluator", "status", "value", "passed", "label", "reason", "error"],
+    "outcomes": [
+        *("epoch", "status", "input", "input_type", "expected", "expected_type", "output", "output_type"),
+        *("metadata", "trajectory", "environment_state", "reasoning", "error", "traceback"),
+        *("finish_reason", "input_tokens", "output_tokens", "cost", "duration"),
+    ],
+    "spans": [
+        *("span_id", "parent_span_id", "name", "start_time", "end_time"),
+        *("status", "status_message", "attributes"),
+    ],
+}
 _SOME = "WHERE place >= $1 AND place < $2"
-_SCORES = f"SELECT * FROM kept_scores {_SOME} ORDER BY evaluator"
+_SCORES = f"SELECT * FROM kept_scores {_SOME} AND status <> 'task_failed' ORDER BY evaluator"
 _OUTCOMES = f"""
 SELECT * FROM kept_outcomes {_SOME}
 QUALIFY row_number() OVER (
@@ -57,17 +54,18 @@ QUALIFY row_number() OVER (
 ) <= {MOST_EPOCHS} ORDER BY place, cell, epoch
 """
 _SPANS = f"""
-SELECT *, count(*) OVER (PARTITION BY outcome_id) AS total FROM kept_spans {_SOME}
+SELECT outcome_id, span_id, parent_span_id, name, epoch_us(start_time) AS began, epoch_us(end_time) AS ended,
+    status, status_message, left(attributes, {LONGEST_DETAIL}) AS attributes, length(attributes) AS length,
+    count(*) OVER (PARTITION BY outcome_id) AS total
+FROM kept_spans {_SOME}
 QUALIFY row_number() OVER (PARTITION BY outcome_id ORDER BY began, span_id) <= {MOST_SPANS}
 ORDER BY began, ended DESC, span_id
 """
 
 
-def read_cases(db: "DuckDBPyConnection", selection: Selection) -> list[Json]:
+def read_cases(db: "DuckDBPyConnection", tables: Tables, selection: Selection) -> list[Json]:
     """As many as fit, in the selection's order. Secrets were removed from the rows as they were stored."""
-    chosen = case_table(selection.cases)
-    db.register("chosen", chosen.append_column("place", pa.array(range(len(chosen)), pa.int32())))
-    db.execute(_KEEP)
+    _keep(db, tables, case_table(selection.cases))
     cases: list[Json] = []
     room = MOST_CHARACTERS
     for case in _cases(db, selection):
@@ -76,6 +74,19 @@ def read_cases(db: "DuckDBPyConnection", selection: Selection) -> list[Json]:
             break
         cases.append(case)
     return cases
+
+
+def _keep(db: "DuckDBPyConnection", tables: Tables, chosen: pa.Table) -> None:
+    """Copies the chosen cases' rows. Arrow sifts them, since DuckDB's scan would read far ahead."""
+    db.register("chosen", chosen.append_column("place", pa.array(range(len(chosen)), pa.int32())))
+    for name, own in _COLUMNS.items():
+        columns = ["task", "model", "variant", "case_id", "outcome_id", *own]
+        batches = tables.batches(name, columns)
+        sifted = (batch.filter(pc.is_in(batch["case_id"], chosen["case_id"])) for batch in batches)
+        schema = pa.schema(map(SCHEMAS[name].field, columns))
+        db.register("sifted", pa.RecordBatchReader.from_batches(schema, sifted))
+        db.execute(f"""CREATE TEMP TABLE kept_{name} AS SELECT * FROM sifted
+            JOIN cells USING (task, model, variant) JOIN chosen USING (dataset, case_id)""")
 
 
 def _cases(db: "DuckDBPyConnection", selection: Selection) -> Iterator[Json]:

@@ -23,11 +23,11 @@ from evalray.reports.html.causes import read_causes
 from evalray.reports.html.selection import dataset_numbers, register_cells, select
 from evalray.reports.report import Report
 from evalray.reports.table import _shortfalls as shortfalls
+from evalray.store.database import spill_early
 from evalray.store.tables import Tables
 
 MOST_ATTACK_ROWS = 200
 _FLIPS_OF_A_COMPARISON = 50
-_MEMORY = "500MB"
 
 
 def render_html(tables: Tables, report: Report, baseline: str | None = None) -> str:
@@ -36,12 +36,11 @@ def render_html(tables: Tables, report: Report, baseline: str | None = None) -> 
     datasets = dataset_numbers(cells)
     compared = _compared(tables, report, baseline)
     flips = [(datasets[c.candidate_cell], flip.case_id) for c in compared.comparisons for flip in c.flips]
-    with tables.connect() as db:
-        db.execute(f"SET memory_limit = '{_MEMORY}'")
+    with spill_early(tables.connect()) as db:
         register_cells(db, cells)
         causes = read_causes(db) if report.errors else []
         selection = select(db, flips)
-        shown = cases.read_cases(db, selection)
+        shown = cases.read_cases(db, tables, selection)
     names = [text.one_line(name) for name in charts.short_names([cell.key for cell in cells])]
     style, script = (
         files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "browser.js")
