@@ -8,7 +8,11 @@ from typing import Any
 
 import click
 
+from evalray.cli.agreement import agreement
+from evalray.cli.compare import compare
 from evalray.cli.exits import ARGUMENTS, FAILED, INTERRUPTED, USAGE, how_to_go_on, say
+from evalray.cli.gate import gate
+from evalray.cli.query import query
 from evalray.cli.report import report
 from evalray.cli.run import run
 from evalray.cli.score import score
@@ -38,7 +42,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[run, score, report, workflows], context_settings={"max_content_width": 100}
+    cls=_Commands,
+    commands=[run, score, report, compare, gate, agreement, query, workflows],
+    context_settings={"max_content_width": 100},
 )
 @click.version_option(package_name="evalray", message="evalray %(version)s")
 @click.help_option("-h", "--help")
