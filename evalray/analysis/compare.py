@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from evalray.analysis.comparison import Comparison, Comparisons
 from evalray.analysis.pair_cases import Paired, Pairing
 from evalray.analysis.pair_cells import CellPair, across_runs, cell_name, differences, within_run
-from evalray.analysis.view import View
+from evalray.analysis.view import DEFAULT_VIEW, View
 from evalray.core.errors import UsageError
 from evalray.core.names import nearest
 from evalray.core.plan import cell_label
@@ -36,7 +36,7 @@ def compare(
     *,
     baseline_name: str | None = None,
     evaluators: Sequence[str] = (),
-    view: View = View(),
+    view: View = DEFAULT_VIEW,
     crashes_lose: bool = True,
     flips: int = 20,
 ) -> Comparisons:
@@ -50,7 +50,9 @@ def compare(
         baseline, pairs = candidate, within_run(candidate.manifest.cells, baseline_name)
     else:
         pairs = across_runs(baseline.manifest.cells, candidate.manifest.cells, baseline_name)
-    questions = _questions(pairs, [evaluators] if isinstance(evaluators, str) else evaluators, baseline)
+    questions = shared_evaluators(
+        pairs, [evaluators] if isinstance(evaluators, str) else evaluators, baseline
+    )
     runs = [candidate] if baseline is candidate else [baseline, candidate]
     view = View(reduce=view.reduce, cluster_by=view.cluster_by)
     view.check(candidate)
@@ -74,7 +76,7 @@ def compare(
     )
 
 
-def _questions(pairs: list[CellPair], names: Sequence[str], baseline: Tables) -> list[_Question]:
+def shared_evaluators(pairs: list[CellPair], names: Sequence[str], baseline: Tables) -> list[_Question]:
     """The evaluators that both cells of each pair have. One that has changed is refused."""
     if not pairs:
         raise UsageError(
@@ -147,7 +149,8 @@ def _answers(
         [(candidate, before | after)] if baseline is candidate else [(baseline, before), (candidate, after)]
     )
     with database.connect(_MEMORY_LIMIT) as db:
-        pairing = Pairing(db, view, crashes_lose=crashes_lose)
+        recorded = any(b.recorded or c.recorded for b, c, _ in questions)
+        pairing = Pairing(db, view, crashes_lose=crashes_lose, recorded=recorded)
         for tables, cells in loads:
             pairing.load(tables, cells, {each.name for _, _, each in questions})
         return [

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from evalray.analysis.compare import _questions, compare
+from evalray.analysis.compare import compare, shared_evaluators
 from evalray.analysis.comparison import UNPAIRED, Comparison
 from evalray.analysis.gate_types import GateResult, Gates, Verdict, result_at
 from evalray.analysis.pair_cells import across_runs
@@ -49,7 +49,7 @@ def check_baseline(plan: Plan, baseline: Tables, gates: Gates) -> None:
         )
         for cell in plan.cells
     ]
-    _questions(across_runs(stored, cells, None), _named(gates), baseline)
+    shared_evaluators(across_runs(stored, cells, None), _named(gates), baseline)
 
 
 def _named(gates: Gates) -> list[str]:

@@ -111,12 +111,17 @@ class Paired:
 
 
 class Pairing:
-    """The few columns that pairing needs, from one run or two. Cells go by number."""
+    """The few columns that pairing needs, from one run or two. Cells go by number.
 
-    def __init__(self, db: "DuckDBPyConnection", view: View, *, crashes_lose: bool) -> None:
+    Where answers are `recorded` in the dataset, a case's fingerprint covers its answer and whatever was
+    logged beside it. Cases are then the same if their input and target are.
+    """
+
+    def __init__(self, db: "DuckDBPyConnection", view: View, *, crashes_lose: bool, recorded: bool) -> None:
         self._db = db
         self._view = view
         self._crashes_lose = crashes_lose
+        self._recorded = recorded
         self._sides: dict[str, int] = {}
         db.execute(_TABLES)
 
@@ -125,10 +130,11 @@ class Pairing:
         self._db.register("chosen", pa.Table.from_pylist(rows))
         source = "FROM source JOIN chosen USING (task, model, variant)"
         field = self._view.cluster_by
-        self._stream(tables, "outcomes", "case_fingerprint", "status", *(["metadata"] if field else []))
+        content = ["input", "expected"] if self._recorded else ["case_fingerprint"]
+        hashed = "md5(to_json([input, expected]))" if self._recorded else "case_fingerprint"
+        self._stream(tables, "outcomes", *content, "status", *(["metadata"] if field else []))
         self._db.execute(
-            "INSERT INTO tries SELECT cell, case_id, case_fingerprint, status <> 'ok', "
-            f"{field_sql(field)} {source}"
+            f"INSERT INTO tries SELECT cell, case_id, {hashed}, status <> 'ok', {field_sql(field)} {source}"
         )
         self._stream(tables, "scores", "evaluator", "status", "value", "passed")
         self._db.execute(

@@ -64,6 +64,7 @@ class Recorder:
             epochs=cell.epochs,
             dataset=snapshot.id,
             cases=snapshot.rows,
+            recorded=cell.source.output is not None,
             evaluators=[self.evaluator(each) for each in cell.evaluators],
             settings={
                 **cell.settings,

@@ -10,7 +10,7 @@ from evalray.reports.attacks import Attacks
 from evalray.reports.gates import gate_place, reuse_sentence, verdict_sentence
 from evalray.reports.markdown_text import code, table
 from evalray.reports.report import Report
-from evalray.reports.table import _shortfalls
+from evalray.reports.table import shortfalls
 from evalray.reports.text import counted, number, spending
 from evalray.store.summary import SummaryEntry
 
@@ -85,7 +85,7 @@ def _notes(entry: SummaryEntry) -> Iterator[str]:
             yield f"others: {others:,}"
     elif entry.direction == "minimize":
         yield "lower is better"
-    yield from _shortfalls(entry)
+    yield from shortfalls(entry)
 
 
 def _breakdowns(report: Report) -> Iterator[str]:

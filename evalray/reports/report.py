@@ -12,14 +12,16 @@ from evalray.store.tables import Tables
 
 MOST_ERROR_KINDS = 5
 
+FAILURES = """
+SELECT task, model, variant, '' AS evaluator, coalesce(error_type, status) AS kind, case_id, error
+FROM outcomes WHERE status <> 'ok'
+UNION ALL
+SELECT task, model, variant, evaluator, coalesce(error_type, status), case_id, error
+FROM scores WHERE status = 'error'
+"""
+
 _ERRORS = f"""
-WITH failures AS (
-    SELECT task, model, variant, '' AS evaluator, coalesce(error_type, status) AS kind, case_id, error
-    FROM outcomes WHERE status <> 'ok'
-    UNION ALL
-    SELECT task, model, variant, evaluator, coalesce(error_type, status), case_id, error
-    FROM scores WHERE status = 'error'
-), messages AS (
+WITH failures AS ({FAILURES}), messages AS (
     SELECT task, model, variant, evaluator, kind, left(coalesce(error, ''), 2000) AS message,
         count(*) AS n, min(case_id) AS case_id
     FROM failures GROUP BY ALL

@@ -81,7 +81,7 @@ def _cell(
             yield Text(_aligned(_row(entry), widths))
         else:
             yield Text(f"  {entry.completed:,} of {entry.total:,} completed; no evaluators")
-        yield from _listed(_shortfalls(entry), width, "yellow")
+        yield from _listed(shortfalls(entry), width, "yellow")
         yield from _listed(_remarks(entry, reducer), width, "dim")
         yield from (Text(_aligned(row, widths)) for row in rows.get(entry.key, [])[1:])
     if tokens := first.input_tokens + first.output_tokens:
@@ -111,7 +111,7 @@ def _aligned(row: Row, widths: list[int]) -> str:
     return "  ".join(("", start, *padded)).rstrip()
 
 
-def _shortfalls(entry: SummaryEntry) -> list[str]:
+def shortfalls(entry: SummaryEntry) -> list[str]:
     """Why rows were not scored, then what may have dragged down those that were."""
     parts = [
         (entry.task_errors, counted(entry.task_errors, "task error")),

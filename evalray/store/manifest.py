@@ -47,6 +47,8 @@ class CellRecord(_Record):
     dataset: str
     """The id of its snapshot under cases/."""
     cases: int
+    recorded: bool = False
+    """Its answers came with the dataset, and no task ran."""
     evaluators: list[EvaluatorRecord] = []
     settings: dict[str, Any] = {}
     parts: dict[str, str] = {}

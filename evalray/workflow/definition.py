@@ -45,7 +45,7 @@ def define(name: Any = None, *, execution_timeout: timedelta | float = timedelta
     `execution_timeout`, a timedelta or seconds, limits one record.
     """
     if callable(name):
-        return define(execution_timeout=execution_timeout)(name)  # type: ignore[type-var]
+        return define(execution_timeout=execution_timeout)(name)
 
     def decorate(kind: C) -> C:
         if not isinstance(kind, type):

@@ -101,7 +101,8 @@ def _start(deployment: Deployment, bundle: "Bundle", environment: "Environment")
 
     place = f'The workflow "{deployment.name}" did not start'
     try:
-        template: Any = ray.remote(
+        template: Any = ray.remote(Replica)
+        options = dict(
             namespace=registry.NAMESPACE,
             lifetime="detached",
             max_restarts=-1,
@@ -110,9 +111,11 @@ def _start(deployment: Deployment, bundle: "Bundle", environment: "Environment")
             scheduling_strategy="SPREAD",
             runtime_env=environment.runtime_env,
             **actor_resources(deployment.resources),
-        )(Replica)
+        )
         names = registry.actor_names(deployment)
-        actors = [template.options(name=name).remote(bundle, environment.settings) for name in names]
+        actors = [
+            template.options(name=name, **options).remote(bundle, environment.settings) for name in names
+        ]
         faults = ray.get([actor.fault.remote() for actor in actors], timeout=_START_SECONDS)
     except ray.exceptions.GetTimeoutError:
         raise EvalrayError(f"{place} in {_START_SECONDS} s. See `ray status` for what it waits on.") from None

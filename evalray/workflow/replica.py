@@ -13,6 +13,7 @@ from ray.exceptions import OwnerDiedError, RayError
 from evalray.core.secrets import redact
 from evalray.core.values import to_json
 from evalray.engine.failure import Failure
+from evalray.store.steps import StepLog
 from evalray.workflow import steps
 from evalray.workflow.bundle import Bundle
 from evalray.workflow.definition import start
@@ -33,7 +34,8 @@ class Replica:
         self._running: dict[str, asyncio.Task[Any]] = {}
         self._broken: Failure | None = None
         # A replica ends by being killed, so its files go where Ray's own do.
-        session = ray._private.worker._global_node.get_session_dir_path()
+        context = ray.get_runtime_context()
+        session = Path(context.get_temp_dir(), context.get_session_name())
         try:
             self._kind = bundle.load(Path(tempfile.mkdtemp(prefix="workflow-", dir=session)))
         except (Exception, SystemExit) as error:  # Importing runs users' code.
@@ -43,7 +45,7 @@ class Replica:
         """Why the workflow could not be loaded, if it could not."""
         return self._broken
 
-    async def run(self, call_id: str, params: dict[str, Any], log: "steps.StepLog | None") -> Answer:
+    async def run(self, call_id: str, params: dict[str, Any], log: StepLog | None) -> Answer:
         if self._broken:
             return Answer(failure=self._broken)
         task = asyncio.current_task()

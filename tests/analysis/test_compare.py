@@ -229,6 +229,19 @@ def test_a_changed_evaluator_is_refused_with_a_command_that_mends_it():
     assert (found["baseline"], found["candidate"], found["wins"]) == ("a", "b", 1)
 
 
+def test_recorded_answers_pair_on_their_input_and_target():
+    def recorded(out, answers, last):
+        rows = [
+            {"id": n, "input": text, "target": "a", "answer": answer, "logged": out}
+            for n, (text, answer) in enumerate(zip(["p", "q", last], answers, strict=True))
+        ]
+        return evaluate(None, rows, "exact", output="answer", engine="inline", out=out)
+
+    (found,) = recorded("new", "aaa", "edited").compare(recorded("old", "abb", "r")).comparisons
+
+    assert (found.pairs, found.wins, found.ties, found.unpaired) == (2, 1, 1, {"content_differs": 1})
+
+
 def test_what_cannot_be_compared_is_exit_2():
     stored("old", [1, 0])
     stored("changed", [1, 0], inputs={0: "x", 1: "y"})

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from evalray.reports.report import FAILURES
+
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
@@ -10,13 +12,7 @@ MOST_CAUSES = 20
 
 # Messages that differ only in numbers and ids have one cause. An HTTP status is neither.
 _CAUSES = rf"""
-WITH failures AS (
-    SELECT task, model, variant, '' AS evaluator, coalesce(error_type, status) AS kind, case_id, error
-    FROM outcomes WHERE status <> 'ok'
-    UNION ALL
-    SELECT task, model, variant, evaluator, coalesce(error_type, status), case_id, error
-    FROM scores WHERE status = 'error'
-), messages AS (
+WITH failures AS ({FAILURES}), messages AS (
     SELECT cell, dataset, evaluator, kind, case_id, left(coalesce(error, ''), 500) AS message
     FROM failures JOIN cells USING (task, model, variant)
 ), causes AS (

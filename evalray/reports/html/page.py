@@ -22,7 +22,7 @@ from evalray.reports.html import cases, charts
 from evalray.reports.html.causes import read_causes
 from evalray.reports.html.selection import dataset_numbers, register_cells, select
 from evalray.reports.report import Report
-from evalray.reports.table import _shortfalls as shortfalls
+from evalray.reports.table import shortfalls
 from evalray.store.database import spill_early
 from evalray.store.tables import Tables
 
