@@ -1,0 +1,8 @@
+"""`evalray submit`."""
+
+import click
+
+
+@click.command()
+def submit() -> None:
+    """To be written."""

@@ -1,0 +1,1 @@
+"""Sends runs to clusters: Ray Jobs and KubeRay."""
