@@ -27,6 +27,8 @@ def clear_settings(monkeypatch):
 
 
 def pytest_configure(config):
+    # Otherwise an AWS client asks a cloud's metadata address for its region and keys.
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     # Ray Data warns about its own defaults.
     config.addinivalue_line("filterwarnings", "ignore::DeprecationWarning:ray.data.context")
     # Tests change folder, so a relative path has to be settled first.
@@ -89,3 +91,12 @@ def referee(monkeypatch):
             return server
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """One S3 server for the whole session. A client needs `s3.environment`."""
+    from tests.support.s3 import S3
+
+    with S3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
