@@ -67,7 +67,7 @@ class Normaliser:
         identity = fingerprint = blake2b(content.encode(), digest_size=16).hexdigest()
         if output is not None:
             fingerprint = digest(identity, output, output_type or "")
-        if layout.output and (layout.output.steps or not layout.input):
+        if layout.output:
             identity = _identity_without_output(row, layout, layout.output)
         given_id = self._id(layout.id.read(row), layout.id) if layout.id else None
         columns = (input_, input_type, expected, expected_type, metadata, fields, output, output_type)
@@ -140,7 +140,6 @@ def _case_fields(row: Mapping[Any, Any], layout: Layout) -> dict[str, Any]:
 
 
 def _identity_without_output(row: Mapping[Any, Any], layout: Layout, output: Field) -> str:
-    """For an output that the input or the metadata also holds: its whole column is left out."""
-    rest = {column: value for column, value in row.items() if column != output.column}
-    chosen = [field.read(row) for field in (layout.input, layout.target) if field]
-    return digest(encode_value(chosen)[0] or "", encode_value(rest)[0] or "")
+    """Metadata is left out too, as it may hold the same answer or another model's."""
+    asked = layout.input.read(row) if layout.input else {k: v for k, v in row.items() if k != output.column}
+    return digest(encode_value([asked, layout.target.read(row) if layout.target else None])[0] or "")
