@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -27,6 +28,8 @@ def clear_settings(monkeypatch):
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Otherwise an AWS client asks a cloud's metadata address for its region and keys.
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     # Ray Data warns about its own defaults.
