@@ -9,6 +9,7 @@ import click
 from evalray.cli.exits import fail_on_errors, fail_on_verdict, say
 from evalray.cli.flags import COUNT, parse_resources, run_flags, trace_flag
 from evalray.cli.gate_flags import chosen_gates, gate_flags, take_gates
+from evalray.cli.retries import final_once
 from evalray.core.errors import RunUnfinished
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 @gate_flags
 @click.option("--dry-run", is_flag=True, help="Check the dataset and show the plan. Runs and writes nothing.")
 @click.help_option("-h", "--help")
+@final_once
 def run(format_: str, dry_run: bool, reports: tuple[str, ...], **flags: Any) -> None:
     """Run a JOB (a YAML file, or its name in jobs/), or a task over a dataset, and score it.
 
