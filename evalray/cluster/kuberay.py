@@ -13,6 +13,7 @@ import yaml
 
 from evalray.cluster.entrypoint import entrypoint
 from evalray.cluster.kuberay_project import job_in_project, pack_project
+from evalray.cluster.upload import Upload
 from evalray.config.secrets import without_secrets
 from evalray.core.errors import UsageError
 
@@ -38,12 +39,16 @@ def render_rayjob(
     environment: Mapping[str, str] | None = None,
     workers: int | None = None,
     components: Collection[str] = (),
+    upload: Upload | None = None,
 ) -> list[Document]:
     """A ConfigMap of the current folder, a NetworkPolicy, and a RayJob that runs `job` onto `out`."""
     path = job_in_project(job)
     name = _name_for(path) if name is None else name
     environment = dict(environment or {})
-    _check(name, out, image, secret, environment, components)
+    check_settings(out, environment)
+    _check(name, image, secret, components)
+    upload = upload or Upload(Path.cwd())
+    upload.require([path.absolute()])
 
     rayjob, policy = _template("base/rayjob.yaml"), _template("base/network-policy.yaml")
     spec = rayjob["spec"]
@@ -63,6 +68,7 @@ def render_rayjob(
             mapping["image"] = image
         if "envFrom" in mapping:
             mapping["envFrom"] = [{"secretRef": {"name": secret}}]
+        if "envFrom" in mapping and environment:
             # Kubernetes expands $(NAME) in a value, and reads $$ as $.
             mapping["env"] = [{"name": k, "value": v.replace("$", "$$")} for k, v in environment.items()]
     for component in (each for each in COMPONENTS if each in components):
@@ -72,9 +78,22 @@ def render_rayjob(
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": {"name": f"{name}-job"},
-        "binaryData": {_ARCHIVE: base64.b64encode(pack_project(path)).decode()},
+        "binaryData": {_ARCHIVE: base64.b64encode(pack_project(upload)).decode()},
     }
     return [files, policy, rayjob]
+
+
+def check_settings(out: str, environment: Mapping[str, str]) -> None:
+    if "://" not in out or out.startswith("file:"):
+        raise UsageError(
+            f'--out "{out}": a pod\'s disk is neither shared nor kept. Give a URI, such as s3://BUCKET/NAME.'
+        )
+    for variable, safe in without_secrets(dict(environment), connection=True).items():
+        if safe != environment[variable]:
+            raise UsageError(
+                f"--env {variable}: this looks like a key, which a RayJob would show to all who can read it. "
+                "Put it in the Secret that --secret names."
+            )
 
 
 def _name_for(job: Path) -> str:
@@ -82,28 +101,16 @@ def _name_for(job: Path) -> str:
     return "-".join(["evalray", *words])[:_LONGEST_NAME].rstrip("-")
 
 
-def _check(
-    name: str, out: str, image: str, secret: str, environment: Mapping[str, str], components: Collection[str]
-) -> None:
+def _check(name: str, image: str, secret: str, components: Collection[str]) -> None:
     if not _NAME.fullmatch(name) or len(name) > _LONGEST_NAME:
         raise UsageError(
             f'--name "{name}": KubeRay takes up to {_LONGEST_NAME} lower-case letters, digits and inner '
             "hyphens, starting with a letter."
         )
-    if "://" not in out or out.startswith("file:"):
-        raise UsageError(
-            f'--out "{out}": a pod\'s disk is neither shared nor kept. Give a URI, such as s3://BUCKET/runs/NAME.'
-        )
     if image.split() != [image]:
         raise UsageError(f'--image "{image}": this is not an image\'s name. Give REGISTRY/evalray:TAG.')
     if not _SECRET.fullmatch(secret):
         raise UsageError("--secret: this is not the name of a Secret. Give its name, not what it holds.")
-    for variable, safe in without_secrets(dict(environment), connection=True).items():
-        if safe != environment[variable]:
-            raise UsageError(
-                f"--env {variable}: this looks like a key, and a RayJob is no place for one. "
-                f"Put it in the Secret {secret}."
-            )
     if unknown := set(components) - set(COMPONENTS):
         raise UsageError(f'There is no component "{min(unknown)}". Choose from: {", ".join(COMPONENTS)}.')
 
@@ -114,7 +121,7 @@ def _command(arguments: Sequence[str]) -> str:
     command = entrypoint(arguments)
     if found := re.search(r"\$[$(]", command):
         raise UsageError(
-            f'Kubernetes would rewrite the "{found[0]}" in the run\'s flags. Put that setting in the job file.'
+            f'Kubernetes would rewrite the "{found[0]}" in the run\'s flags. Put it in the job file.'
         )
     return command
 
