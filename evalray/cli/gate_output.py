@@ -1,9 +1,9 @@
 """A run's report with its gates: on standard output, in the files of --report, and as an exit code."""
 
 import io
-import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,10 +13,12 @@ from evalray.analysis.gates import GateReport, Gates, check
 from evalray.analysis.view import View
 from evalray.cli.exits import GATE, say
 from evalray.core.errors import UsageError
+from evalray.datasets.locations import public
 from evalray.reports.formats import SUFFIXES, format_of, write_report
 from evalray.reports.gates import verdict_sentence
 from evalray.reports.report import Report, build_report
 from evalray.store.folder import Folder
+from evalray.store.outputs import check_writable, write_text
 from evalray.store.tables import Tables
 
 
@@ -29,16 +31,11 @@ class Outputs:
 
     def __post_init__(self) -> None:
         for file in self.files:
-            if format_of(file) is None:
-                raise UsageError(
-                    f"--report {file}: its suffix names no format. Use one of: {', '.join(SUFFIXES)}."
-                )
-            path = Path(file).expanduser().absolute()
-            existing = next(each for each in (path, *path.parents) if os.path.exists(each))
-            if "://" in file or existing.is_dir() == (existing == path) or not os.access(existing, os.W_OK):
-                raise UsageError(
-                    f"--report {file}: this is not a local file that can be written. Choose another."
-                )
+            with _about_report():
+                if format_of(file) is None:
+                    known = ", ".join(SUFFIXES)
+                    raise UsageError(f"{public(file)}: its suffix names no format. Use one of: {known}.")
+                check_writable(file)
 
     def publish(self, path: str, gates: Gates, view: View | None = None) -> tuple[Report, GateReport | None]:
         tables, view = Tables(Folder(path)), view or View()
@@ -54,16 +51,24 @@ class Outputs:
         for file in self.files:
             text = io.StringIO()
             write_report(report, str(format_of(file)), text, checked, tables=tables)
-            _save(Path(file).expanduser(), text.getvalue())
+            _save(file, text.getvalue())
         return report, checked
 
 
-def _save(path: Path, text: str) -> None:
+@contextmanager
+def _about_report() -> Iterator[None]:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"--report {path}: {error.strerror}. Choose another file.") from None
+        yield
+    except UsageError as error:
+        raise UsageError(f"--report {error}") from None
+
+
+def _save(file: str, text: str) -> None:
+    if "://" not in file:
+        with suppress(OSError):  # The write then says why.
+            Path(file).expanduser().parent.mkdir(parents=True, exist_ok=True)
+    with _about_report():
+        write_text(file, text)
 
 
 def fail_on_gates(gates: GateReport | None) -> None:

@@ -2,7 +2,6 @@
 
 import io
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -20,7 +19,7 @@ from evalray.core.errors import UsageError
     type=click.Choice(["table", "json", "markdown", "html", "junit"]),
     help="Default: as the suffix of -o says, or table.",
 )
-@click.option("-o", "file", metavar="FILE", default="-", help="Write here, not to standard output.")
+@click.option("-o", "file", metavar="FILE", default="-", help="Write to this file or URI.")
 @view_flags
 @click.option("--by", metavar="FIELD", help="Break scores down by this metadata field.")
 @click.option(
@@ -39,6 +38,7 @@ def report(path: str, format_: str | None, file: str, baseline: str | None, **vi
     from evalray.reports.formats import format_of, write_report
     from evalray.reports.report import build_report
     from evalray.store.folder import Folder
+    from evalray.store.outputs import write_text
     from evalray.store.tables import Tables
 
     format_ = format_ or format_of(file) or "table"
@@ -51,10 +51,7 @@ def report(path: str, format_: str | None, file: str, baseline: str | None, **vi
     text = io.StringIO()
     write_report(found, format_, sys.stdout if file == "-" else text, tables=tables, baseline=baseline)
     if file != "-":
-        try:
-            Path(file).write_text(text.getvalue(), encoding="utf-8")
-        except OSError as error:
-            raise UsageError(f"{file}: {error.strerror}. Choose another file with -o.") from None
+        write_text(file, text.getvalue())
     # A table on standard output has said these itself.
     if file != "-" or format_ != "table":
         if found.status != "finished":

@@ -17,6 +17,7 @@ from evalray.core.errors import UsageError
 from evalray.core.options import RunOptions, make_plan, new_out
 from evalray.core.plan import DEFAULT_CONCURRENCY, Cell, Plan
 from evalray.core.source import Source
+from evalray.datasets.locations import within
 from evalray.models.base import Model
 from evalray.tasks.registry import bound_arguments, task_name
 
@@ -90,8 +91,10 @@ def _cells(manifest: Manifest, sources: dict[str, Source], out: Any) -> Iterator
 def _placed(entry: TaskEntry, manifest: Manifest, out: Any) -> TaskEntry:
     """Saved examples go where the run does."""
     metadata = entry.metadata
-    if metadata.get("save_examples") and out and "://" not in str(out):
-        metadata = metadata | {"examples_dir": os.path.abspath(os.path.join(out, "examples"))}
+    if metadata.get("save_examples") and out:
+        remote = "://" in str(out)
+        folder = within(out, "examples") if remote else os.path.abspath(os.path.join(out, "examples"))
+        metadata = metadata | {"examples_dir": folder}
     return entry.model_copy(update={"metadata": metadata, "sandbox": entry.sandbox or manifest.sandbox})
 
 

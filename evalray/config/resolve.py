@@ -17,6 +17,7 @@ from evalray.config.resolve_variants import resolve_variants
 from evalray.config.scalars import is_null
 from evalray.config.yaml_file import read_document
 from evalray.core.names import nearest
+from evalray.datasets.locations import within
 from evalray.datasets.records import listing, shown
 
 _ENDINGS = (".yaml", ".yml")
@@ -44,7 +45,7 @@ def resolve_job(path_or_name: str | os.PathLike[str]) -> Manifest:
     if job.save_examples:
         for entry in entries:
             entry.metadata |= {"save_examples": True} | (
-                {"examples_dir": f"{log_dir}/examples"} if log_dir else {}
+                {"examples_dir": within(log_dir, "examples")} if log_dir else {}
             )
     ignored = unused_keys(job) + [key for each in tasks for key in unused_keys(each.task, f"{each.id}: ")]
     manifest = Manifest(
@@ -114,5 +115,5 @@ def _log_dir(job: JobFile, tasks: list[ChosenTask], place: Place, root: Path) ->
         folder = "../logs"
     if folder is None:
         return None
-    folder = folder.rstrip("/") if "://" in folder else str(absolute(folder, root))
-    return f"{folder}/{datetime.now(UTC):%Y-%m-%d_%H-%M-%S}"
+    stamp = f"{datetime.now(UTC):%Y-%m-%d_%H-%M-%S}"
+    return within(folder, stamp) if "://" in folder else str(absolute(folder, root) / stamp)

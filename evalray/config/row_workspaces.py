@@ -1,7 +1,6 @@
 """Puts all that a case's workspace is made from into its metadata, where it is fingerprinted."""
 
 import functools
-import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,8 +10,8 @@ from evalray.config.place import Place
 from evalray.config.resolve_files import absolute, hidden_tests, inline_files, setup_script
 from evalray.config.rows import from_cell
 from evalray.core.errors import UsageError
-from evalray.core.values import digest
 from evalray.datasets.records import RowError, shown
+from evalray.datasets.workspaces import DIGEST, folder_digest
 
 
 class Workspaces:
@@ -26,7 +25,7 @@ class Workspaces:
         try:
             whole = _inlined(metadata, file) if file else dict(metadata)
             if isinstance(folder := whole.get("workspace"), str) and os.path.isabs(folder):
-                whole["workspace_digest"] = self._digest(folder)
+                whole[DIGEST] = self._digest(folder)
         except OSError as error:
             raise RowError(f"{shown(error.filename, 200)} cannot be read: {error.strerror}.") from None
         if self._files:
@@ -66,11 +65,4 @@ def _inlined(metadata: Mapping[str, Any], file: Path) -> dict[str, Any]:
 def _folder_digest(folder: str) -> str:
     if not os.path.isdir(folder):
         raise RowError(f"the workspace {shown(folder, 200)} is no folder. Check the path.")
-    parts = []
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(set(folders) - {".git", "__pycache__", ".dart_tool"})
-        for path in (Path(parent, name) for name in sorted(files)):
-            if path.is_file():
-                with path.open("rb") as file:
-                    parts += [str(path.relative_to(folder)), hashlib.file_digest(file, "sha256").hexdigest()]
-    return digest(*parts)
+    return folder_digest(folder)

@@ -12,6 +12,7 @@ from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSy
 
 from evalray.core.errors import DatasetError
 from evalray.core.secrets import redact
+from evalray.datasets.locations import explain, missing_bucket, open_uri, public
 from evalray.datasets.records import shown
 
 FORMATS = {
@@ -50,13 +51,15 @@ class DataFile:
 
 def find_files(location: str) -> list[DataFile]:
     """The files at `location`, in order of their paths. There is at least one."""
-    name = shown(redact(location), 300)
+    name = shown(redact(public(location)), 300)
     try:
         system, path, prefix = _resolve(location)
         info = system.get_file_info(path)
         if info.type == FileType.File:
             return [_named_file(DataFile(name, system, path))]
         is_folder = info.type == FileType.Directory
+        if not is_folder and (cause := missing_bucket(system, path)):
+            raise DatasetError(f"{name}: {cause}.")
         if not is_folder and not _WILDCARD.search(path):
             raise DatasetError(f"{name}: there is no such file or folder. Check the path.")
         found = _within(system, path) if is_folder else _matching(system, path)
@@ -67,7 +70,7 @@ def find_files(location: str) -> list[DataFile]:
     except DatasetError:
         raise
     except (OSError, ValueError, ImportError, pa.ArrowException) as error:
-        raise DatasetError(f"{name}: cannot be opened: {shown(redact(str(error)), 300)}") from None
+        raise DatasetError(f"{name}: cannot be opened: {shown(explain(error), 300)}.") from None
     if readable := [file for file in files if file.format]:
         return readable
     problem = "the folder holds no dataset file" if is_folder else "no dataset file matches"
@@ -91,8 +94,7 @@ def _resolve(location: str) -> tuple[FileSystem, str, str]:
         return LocalFileSystem(), os.path.abspath(os.path.expanduser(location)), ""
     # Wildcards are not valid in a URI, so only what comes before them is parsed as one.
     fixed, pattern, query = uri.groups("")
-    system, path = FileSystem.from_uri(fixed + query)
-    path = path.rstrip("/")
+    system, path = open_uri(fixed + query)
     return system, f"{path}/{pattern}" if pattern else path, location[: location.index("://") + 3]
 
 

@@ -16,6 +16,7 @@ from evalray.datasets.fields import Field, Layout, lay_out
 from evalray.datasets.plain import encode_value, plain
 from evalray.datasets.records import MAX_ROW_CHARACTERS, TOO_LARGE, RowError, shown
 from evalray.datasets.shaped import Shaped, from_case
+from evalray.datasets.workspaces import DIGEST, take_workspace
 
 _ABSENT = (None, None)
 _TEXT_FIELDS = ("expected_assertion", "session_id")
@@ -39,6 +40,8 @@ class Normaliser:
     def __init__(self, source: Source) -> None:
         self._layout = functools.lru_cache(maxsize=1024)(functools.partial(lay_out, source))
         self._id_required = bool(source.id)
+        self.workspaces: dict[str, str] = {}
+        """The folders that the rows so far start from, each with its digest."""
 
     def normalise(self, row: Any) -> Normalised:
         """Raises RowError."""
@@ -58,9 +61,10 @@ class Normaliser:
         has_metadata = layout.metadata_columns or layout.metadata_object
         metadata = _metadata(row, layout) if has_metadata else None
         fields = encode_value(others)[0] if others else None
+        known = take_workspace(metadata, self.workspaces) if metadata and DIGEST in metadata else metadata
 
         # JSON holds no raw line feed and the input's length is given, so no part can run into the next.
-        content = f"{metadata}\n{fields}\n{input_type} {expected_type} {len(input_ or '')} {input_}{expected}"
+        content = f"{known}\n{fields}\n{input_type} {expected_type} {len(input_ or '')} {input_}{expected}"
         characters = len(content) + len(output or "")
         if characters > MAX_ROW_CHARACTERS:
             raise RowError(TOO_LARGE)

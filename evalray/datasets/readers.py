@@ -16,6 +16,7 @@ from evalray.datasets.csv_files import read_csv
 from evalray.datasets.files import DataFile, find_files
 from evalray.datasets.hub import locate
 from evalray.datasets.json_files import read_json, read_json_lines
+from evalray.datasets.locations import public
 from evalray.datasets.records import Derived, Origin, Record, shown
 from evalray.datasets.tables import read_arrow, read_dataframe, read_parquet, read_ray_dataset
 
@@ -53,7 +54,7 @@ def read_records(source: Source) -> Iterator[Record]:
 def describe(source: Source) -> str:
     """The dataset as a whole, for a message."""
     if isinstance(source.data, str | os.PathLike):
-        return shown(redact(os.fspath(source.data)), 300)
+        return shown(redact(public(os.fspath(source.data))), 300)
     return source.data.name if isinstance(source.data, Derived) else _IN_MEMORY
 
 

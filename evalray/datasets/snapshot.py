@@ -5,7 +5,7 @@ import json
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -40,6 +40,8 @@ class Snapshot:
     rows: int
     chunks: tuple[Chunk, ...]
     folder: Path
+    workspaces: dict[str, str] = field(default_factory=dict)
+    """The folders that cases start from, each with its digest."""
 
 
 def take_snapshot(source: Source, folder: Path) -> Snapshot:
@@ -47,9 +49,10 @@ def take_snapshot(source: Source, folder: Path) -> Snapshot:
     content = hashlib.blake2b(digest_size=16)
     chunks: list[Chunk] = []
     rows = 0
+    normaliser = Normaliser(source)
     with tempfile.TemporaryFile() as ledger:
         ids = Ids(ledger)
-        for cases, places in _batches(source):
+        for cases, places in _batches(source, normaliser):
             _, given_ids, identities, fingerprints, values = zip(*cases, strict=True)
             case_ids = ids.assign(given_ids, identities, places)
             content.update("".join(fingerprints).encode() + json.dumps(case_ids).encode())
@@ -64,13 +67,16 @@ def take_snapshot(source: Source, folder: Path) -> Snapshot:
             rows += len(cases)
     if not rows:
         raise DatasetError(f"{describe(source)}: there are no rows. A dataset needs at least one case.")
-    return Snapshot(content.hexdigest(), rows, tuple(chunks), folder)
+    if normaliser.workspaces:
+        # Fingerprints leave their paths out, but the stored rows hold them.
+        content.update(json.dumps(normaliser.workspaces).encode())
+    return Snapshot(content.hexdigest(), rows, tuple(chunks), folder, normaliser.workspaces)
 
 
-def _batches(source: Source) -> Iterator[tuple[list[Normalised], list[Place]]]:
+def _batches(source: Source, normaliser: Normaliser) -> Iterator[tuple[list[Normalised], list[Place]]]:
     if source.limit is not None and (type(source.limit) is not int or not 0 < source.limit <= sys.maxsize):
         raise DatasetError(f"The limit is {source.limit!r}. Give a whole number from 1 up, or leave it out.")
-    normalise = Normaliser(source).normalise
+    normalise = normaliser.normalise
     cases: list[Normalised] = []
     places: list[Place] = []
     characters = 0

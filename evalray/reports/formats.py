@@ -30,7 +30,7 @@ SUFFIXES = {
 
 def format_of(file: str) -> str | None:
     """The format that a file's name asks for."""
-    return SUFFIXES.get(PurePath(file).suffix.lower())
+    return SUFFIXES.get(PurePath(file.partition("?")[0] if "://" in file else file).suffix.lower())
 
 
 def render(

@@ -27,7 +27,7 @@ class Workspace:
     """A copy of `folder` or a clone of `git`, then `files` over it, then `setup` run inside the sandbox."""
 
     files: Mapping[str, str | bytes] = field(default_factory=dict)
-    folder: str | None = None
+    folder: str | os.PathLike[str] | None = None
     git: str | None = None
     git_ref: str | None = None
     setup: str | None = None
@@ -49,7 +49,7 @@ class Workspace:
 
     async def fill(self, box: Box) -> None:
         if self.folder:
-            await asyncio.to_thread(_copy, self.folder, box.scratch.workspace)
+            await asyncio.to_thread(_copy, os.fspath(self.folder), box.scratch.workspace)
         if self.git:
             await _clone(self.git, self.git_ref, box.scratch)
         for path, contents in self.files.items():

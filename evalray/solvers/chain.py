@@ -16,9 +16,9 @@ from evalray.models.registry import get_model
 from evalray.models.request import as_messages
 from evalray.sandbox.base import SandboxSpec
 from evalray.sandbox.session import open_sandbox
-from evalray.sandbox.workspace import Workspace
 from evalray.solvers.examples import Examples
 from evalray.solvers.state import Solver, TaskState
+from evalray.solvers.workspaces import case_workspace
 from evalray.tracing.bucket import current_bucket
 
 _SHORTEST_WAIT = 0.02
@@ -42,7 +42,7 @@ class Chain:
         state = TaskState(case, messages, get_model(), settings=dict(self.settings), limits=self.limits)
         given = _calls(messages)
         if spec := self._sandbox_for(case):
-            async with open_sandbox(spec, Workspace.of(case.metadata or {})) as box:
+            async with open_sandbox(spec, await case_workspace(case.metadata or {})) as box:
                 await self._solve(state)
                 if self.examples:
                     await self.examples.save(case.name or "", await box.files())

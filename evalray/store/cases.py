@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 from evalray.core.errors import StoreError
 from evalray.store.folder import DamagedFile, Folder, MissingFile
+from evalray.store.parallel import for_each, overlapped
 
 if TYPE_CHECKING:
-    from evalray.datasets.snapshot import Snapshot
+    from evalray.datasets.snapshot import Chunk, Snapshot
     from evalray.store.lease import Lease
 
 CASES = "cases"
@@ -32,12 +33,15 @@ def add_snapshot(lease: "Lease", snapshot: "Snapshot") -> None:
         return
     home = f"{CASES}/{snapshot.id}"
     lease.remove(home)
-    for chunk in snapshot.chunks:
+
+    def copy(chunk: "Chunk") -> None:
         try:
             data = (snapshot.folder / chunk.name).read_bytes()
         except OSError as error:
             raise StoreError(f"Cannot read {error.filename}: {error.strerror}.") from None
         lease.write(f"{home}/{chunk.name}", data)
+
+    for_each(copy, snapshot.chunks, lease.folder.threads)
     sizes = {chunk.name: chunk.rows for chunk in snapshot.chunks}
     lease.write(f"{home}/{_LISTING}", json.dumps(sizes).encode())
 
@@ -50,6 +54,8 @@ def drop_snapshots(lease: "Lease", keep: Collection[str]) -> None:
 
 def _is_whole(folder: Folder, dataset: str) -> bool:
     try:
-        return all(sum(map(len, folder.scan(path))) == rows for path, rows in chunks(folder, dataset).items())
+        sizes = chunks(folder, dataset)
+        found = overlapped(lambda path: sum(map(len, folder.scan(path))), sizes, folder.threads)
+        return list(found) == list(sizes.values())
     except (DamagedFile, MissingFile):
         return False

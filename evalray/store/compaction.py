@@ -7,9 +7,10 @@ interruption leaves at worst two copies of a row, which the next compaction make
 import uuid
 from collections.abc import Iterator
 
-from evalray.store.index import Index, Selection
+from evalray.store.index import Index, Selection, fetched
 from evalray.store.layout import SUPERSEDED, Place, TableFile, published_files
 from evalray.store.lease import Lease
+from evalray.store.parallel import for_each
 from evalray.store.schema import SCHEMAS
 
 FILE_BYTES = 64 << 20
@@ -30,8 +31,7 @@ def compact(lease: Lease, index: Index, table: str, launch: int, prune: bool) ->
         for directory, selections in ((table, current), (f"{SUPERSEDED}/{table}", replaced)):
             if chosen := [selections[file] for file in group if file in selections]:
                 _write(lease, directory, table, launch, chosen)
-        for file in group:
-            lease.remove(file.path)
+        for_each(lease.remove, [file.path for file in group], lease.folder.threads)
     # A glob that matches no file is an error in DuckDB and pandas.
     if table != "spans" and not published_files(lease.folder, table):
         _write(lease, table, table, launch, [])
@@ -71,6 +71,6 @@ def _write(lease: Lease, directory: str, table: str, launch: int, selections: li
         lease.publishing(path) as staged,
         lease.folder.table_writer(staged, SCHEMAS[table], parents=False) as writer,
     ):
-        for selection in selections:
+        for selection in fetched(lease.folder, selections):
             for rows in selection.scan(lease.folder):
                 writer.write(rows)

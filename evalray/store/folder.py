@@ -1,7 +1,6 @@
 """A run folder on any `pyarrow.fs` file system, addressed by relative paths."""
 
 import os
-import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,12 +12,14 @@ import pyarrow as pa
 import pyarrow.fs
 
 from evalray.core.errors import StoreError, UsageError
-from evalray.core.secrets import redact
+from evalray.datasets.locations import OBJECT_STORES, explain, is_refusal, missing_bucket, open_uri, public
 from evalray.store.parquet import GroupWriter, Offsets, read_groups
 
-_OBJECT_STORES = {"s3", "gcs", "abfs"}
-_URI_PASSWORD = re.compile(r"(?<=://)[^/@:]*:[^@]*@")
-_URI_SECRET_OPTION = re.compile(r"(?<=[?&])(sig|\w*(key|secret|token|password)\w*)=[^&]*&?", re.IGNORECASE)
+SMALL_FILE = 2 << 20
+"""Up to this size, a file of an object store is fetched in one request."""
+
+# Arrow's S3 client keeps 25 connections.
+_REMOTE_THREADS = 24
 _PARSE_ERRORS = (OSError, pa.ArrowException, UnicodeDecodeError)
 
 
@@ -43,22 +44,30 @@ class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         location = os.fspath(path)
         if "://" in location:
-            self.uri = _URI_SECRET_OPTION.sub("", _URI_PASSWORD.sub("", location)).rstrip("?&")
+            self.uri = public(location)
             try:
-                self.filesystem, root = pyarrow.fs.FileSystem.from_uri(location)
-            except (OSError, pa.ArrowException) as error:
-                cause = redact(str(error).replace(location, self.uri))
-                raise UsageError(f"{self.uri} cannot be opened: {cause}") from None
+                self.filesystem, root = open_uri(location)
+            except (OSError, ValueError, ImportError, pa.ArrowException) as error:
+                cause = explain(Exception(str(error).replace(location, self.uri)))
+                raise UsageError(f"{self.uri} cannot be opened: {cause}.") from None
         else:
             self.uri = location = root = os.path.abspath(os.path.expanduser(location))
             self.filesystem = pyarrow.fs.LocalFileSystem()
         self._location = location
         self._root: str = root.rstrip("/")
         self.is_local: bool = self.filesystem.type_name == "local"
-        self.is_object_store: bool = self.filesystem.type_name in _OBJECT_STORES
+        self.is_object_store: bool = self.filesystem.type_name in OBJECT_STORES
+        self.threads = _REMOTE_THREADS if self.is_object_store else 1
+        """How many requests are worth making at once."""
 
     def __reduce__(self) -> tuple[type["Folder"], tuple[str]]:
         return Folder, (self._location,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Folder) and other._location == self._location
+
+    def __hash__(self) -> int:
+        return hash(self._location)
 
     def __repr__(self) -> str:
         return f"Folder({self.uri!r})"
@@ -71,6 +80,19 @@ class Folder:
         """`path` as a message names it."""
         base = self.uri.partition("?")[0] if "://" in self.uri else self.uri
         return f"{base.rstrip('/')}/{path}" if path else base
+
+    def check_access(self) -> None:
+        """Raises UsageError if the keys are refused or the bucket is missing, which no retry can mend."""
+        if not self.is_object_store:
+            return
+        try:
+            # Unlike a look at one file, a listing says why it was refused.
+            held = self.filesystem.get_file_info(pyarrow.fs.FileSelector(self._root, allow_not_found=True))
+        except OSError as error:
+            kind = UsageError if is_refusal(error) else StoreError
+            raise kind(f"Cannot open {self.describe('')}: {_cause(error)}.") from None
+        if not held and (cause := missing_bucket(self.filesystem, self._root)):
+            raise UsageError(f"Cannot open {self.describe('')}: {cause}.")
 
     def exists(self, path: str) -> bool:
         return bool(self._kind(path) != pyarrow.fs.FileType.NotFound)
@@ -98,11 +120,16 @@ class Folder:
         rows: Offsets | None = None,
         columns: Sequence[str] | None = None,
         schema: pa.Schema | None = None,
+        data: bytes | None = None,
     ) -> Iterator[pa.Table]:
-        """A Parquet file, one row group at a time. `rows` ascend. A file without `schema` is damaged."""
+        """A Parquet file, one row group at a time. `rows` ascend. A file without `schema` is damaged.
+
+        `data` is the file's content, if it has been fetched already.
+        """
         try:
-            with self.filesystem.open_input_file(self.resolve(path)) as source:
-                yield from read_groups(source, rows, columns, schema)
+            with self._open(path) if data is None else pa.BufferReader(data) as source:
+                remote = self.is_object_store and not isinstance(source, pa.BufferReader)
+                yield from read_groups(source, rows, columns, schema, remote=remote)
         except _PARSE_ERRORS as error:
             raise self._diagnose(path, error, schema) from None
 
@@ -154,10 +181,21 @@ class Folder:
         with suppress(MissingFile), self._errors("delete", path):
             remove(self.resolve(path))
 
+    def delete_file(self, path: str) -> None:
+        with suppress(MissingFile), self._errors("delete", path):
+            self.filesystem.delete_file(self.resolve(path))
+
     def delete_if_empty(self, directory: str) -> None:
         if self.is_local:
             with suppress(OSError):
                 os.rmdir(self.resolve(directory))
+
+    def _open(self, path: str) -> pa.NativeFile:
+        source = self.filesystem.open_input_file(self.resolve(path))
+        if not self.is_object_store or source.size() > SMALL_FILE:
+            return source
+        with source:
+            return pa.BufferReader(source.read_buffer())
 
     @contextmanager
     def _create(self, path: str, parents: bool) -> Iterator[Any]:
@@ -226,4 +264,4 @@ class Folder:
 
 def _cause(error: Exception) -> str:
     number = getattr(error, "errno", None)
-    return os.strerror(number) if number else redact(" ".join(str(error).split())).rstrip(".")
+    return os.strerror(number) if number else explain(error)

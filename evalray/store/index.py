@@ -6,8 +6,9 @@ between files, and a copy interrupted anywhere, without changing what the run sa
 
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,17 @@ import pyarrow as pa
 
 from evalray.core.errors import StoreError
 from evalray.store import cases, database
-from evalray.store.folder import DamagedFile, Folder, MissingFile
+from evalray.store.folder import SMALL_FILE, DamagedFile, Folder, MissingFile
 from evalray.store.layout import IDENTITY, Place, TableFile, table_files
 from evalray.store.manifest import Manifest
+from evalray.store.parallel import ahead, overlapped
 from evalray.store.parquet import Offsets
 from evalray.store.schema import KEY, SCHEMAS
 
 _MEMORY_LIMIT = "1GB"
 _THREADS = 4
 _INSERT_ROWS = 65_536
+_KEPT_BYTES = 256 << 20
 
 _SPENDING = ("input_tokens", "output_tokens", "cost")
 _FACTS = ("cell_fingerprint", "case_fingerprint", "position", "status", "error_type", "launch")
@@ -82,15 +85,33 @@ class Selection:
     """Of outcomes: where their cases stand in the dataset now."""
     moved: bool = False
     """Whether the file gives other positions."""
+    data: bytes | None = field(default=None, repr=False)
+    """The file's content, if it has been fetched."""
 
     def scan(self, folder: Folder, columns: list[str] | None = None) -> Iterator[pa.Table]:
         done = 0
-        for table in folder.scan(self.file.path, self.rows, columns):
+        for table in folder.scan(self.file.path, self.rows, columns, data=self.data):
             if self.positions is not None and "position" in table.column_names:
                 positions = pa.array(self.positions[done : done + len(table)], pa.int64())
                 table = table.set_column(table.column_names.index("position"), "position", positions)
             yield table
             done += len(table)
+
+
+def fetched(folder: Folder, selections: Iterable[Selection]) -> Iterator[Selection]:
+    """The same selections, with the small files of an object store fetched ahead."""
+
+    def fetch(selection: Selection) -> Selection:
+        with suppress(MissingFile):  # Its scan will say so.
+            if selection.data is None:
+                return replace(selection, data=_small(folder, selection.file))
+        return selection
+
+    return overlapped(fetch, selections, folder.threads)
+
+
+def _small(folder: Folder, file: TableFile) -> bytes | None:
+    return folder.read_bytes(file.path) if folder.is_object_store and file.entry.size <= SMALL_FILE else None
 
 
 class Index:
@@ -101,6 +122,9 @@ class Index:
         self.files: dict[int, TableFile] = {}
         self.row_counts: dict[TableFile, int] = {}
         self._next_file = 0
+        # A report scans each table several times, and need not fetch every part again for each.
+        self._kept: dict[int, bytes] = {}
+        self._room = _KEPT_BYTES
         self._datasets: set[str] = set()
         self.db = database.connect(_MEMORY_LIMIT)
         # Each of DuckDB's threads needs its own share of the memory limit.
@@ -149,7 +173,7 @@ class Index:
             return self._selections(f"SELECT file, file_row FROM current_{table}")
         groups = self.grouped("SELECT file, file_row, position, moved FROM current_outcomes", keys=1)
         return [
-            Selection(self.files[file], rows, positions, bool(moved.any()))
+            Selection(self.files[file], rows, positions, bool(moved.any()), self._kept.get(file))
             for (file,), (rows, positions, moved) in groups
         ]
 
@@ -192,7 +216,8 @@ class Index:
             yield key, [column[start:end] for column in columns[keys:]]
 
     def _selections(self, query: str) -> list[Selection]:
-        return [Selection(self.files[file], rows) for (file,), (rows,) in self.grouped(query, keys=1)]
+        groups = self.grouped(query, keys=1)
+        return [Selection(self.files[file], rows, data=self._kept.get(file)) for (file,), (rows,) in groups]
 
     def _catch_up(self, damaged: dict[str, str]) -> bool:
         """False if a listed file went away before it was read: its rows are in one not yet seen."""
@@ -207,31 +232,34 @@ class Index:
     def _load(
         self, files: list[TableFile], damaged: dict[str, str], vanished: list[TableFile]
     ) -> Iterator[pa.Table]:
-        with ThreadPoolExecutor(_THREADS) as pool:
-            for start in range(0, len(files), _THREADS):
-                reads = {file: pool.submit(self._keys_of, file) for file in files[start : start + _THREADS]}
-                for file, read in reads.items():
-                    try:
-                        keys = read.result()
-                    except MissingFile:
-                        vanished.append(file)
-                    except DamagedFile as error:
-                        damaged[file.path] = str(error)
-                    else:
-                        self._next_file += 1
-                        self.files[self._next_file] = file
-                        self.row_counts[file] = len(keys)
-                        yield _located(keys, self._next_file, file.place)
+        for file, read in ahead(self._keys_of, files, max(_THREADS, self.folder.threads)):
+            try:
+                keys, data = read.result()
+            except MissingFile:
+                vanished.append(file)
+            except DamagedFile as error:
+                damaged[file.path] = str(error)
+            else:
+                self._next_file += 1
+                self.files[self._next_file] = file
+                self.row_counts[file] = len(keys)
+                if data is not None and len(data) <= self._room:
+                    self._kept[self._next_file] = data
+                    self._room -= len(data)
+                yield _located(keys, self._next_file, file.place)
 
-    def _keys_of(self, file: TableFile) -> pa.Table:
+    def _keys_of(self, file: TableFile) -> tuple[pa.Table, bytes | None]:
+        data = _small(self.folder, file)
         # Every column is read, because a page is checked against its checksum only then.
-        groups = self.folder.scan(file.path, schema=SCHEMAS[file.table])
-        return pa.concat_tables(group.select(_COLUMNS[file.table]) for group in groups)
+        groups = self.folder.scan(file.path, schema=SCHEMAS[file.table], data=data)
+        return pa.concat_tables(group.select(_COLUMNS[file.table]) for group in groups), data
 
     def _case_keys(self, dataset: str) -> Iterator[pa.Table]:
-        for chunk, path in enumerate(cases.chunks(self.folder, dataset)):
+        read = partial(self.folder.read_table, columns=["case_id", "case_fingerprint", "position"])
+        reads = ahead(read, cases.chunks(self.folder, dataset), self.folder.threads)
+        for chunk, (_, done) in enumerate(reads):
             try:
-                keys = self.folder.read_table(path, ["case_id", "case_fingerprint", "position"])
+                keys = done.result()
             except (DamagedFile, MissingFile) as error:
                 raise StoreError(f"{error} {cases.RESTORE}") from None
             count = len(keys)
@@ -246,6 +274,7 @@ class Index:
             self.db.execute(f"DELETE FROM {table} WHERE file IN (SELECT unnest(?))", [numbers])
         for number in numbers:
             del self.row_counts[self.files.pop(number)]
+            self._room += len(self._kept.pop(number, b""))
 
     def _insert(self, table: str, pieces: Iterable[pa.Table]) -> None:
         held: list[pa.Table] = []

@@ -1,5 +1,6 @@
 """How workers commit rows as they finish them. Every actor imports this, so it stays light."""
 
+import functools
 import json
 import threading
 import uuid
@@ -15,6 +16,7 @@ from evalray.core.errors import StoreError
 from evalray.core.secrets import known_secrets
 from evalray.store.folder import DamagedFile, Folder, MissingFile
 from evalray.store.layout import IDENTITY, identities, part_files, parts_directory
+from evalray.store.parallel import ahead, for_each, overlapped
 from evalray.store.schema import KEY, SCHEMAS
 
 if TYPE_CHECKING:
@@ -44,6 +46,8 @@ class Journal:
         self._directory = _directory(launch, writer)
         self._tiers: dict[tuple[str, int], dict[str, int]] = defaultdict(dict)
         self._lock = threading.Lock()
+        # Journals may share a folder, and none may replace a file that another is merging.
+        self._id = uuid.uuid4().hex[:8]
 
     def commit(
         self, outcomes: pa.Table | None = None, scores: pa.Table | None = None, spans: pa.Table | None = None
@@ -54,13 +58,25 @@ class Journal:
         with self._lock:
             for table, rows in given.items():
                 if rows is not None and len(rows):
-                    path = self._new_path(table)
-                    self._folder.write_table(path, _storable(table, rows))
-                    self._tiers[table, 0][path] = rows.nbytes
-            # The rows are safe by now, and a merge that fails leaves its files to compaction.
-            with suppress(StoreError):
-                for table in given:
-                    self._merge(table, 0)
+                    self._write(table, self._new_path(table), rows)
+            self._tidy()
+
+    def commit_named(self, name: str, scores: pa.Table) -> None:
+        """Scores that are given again under the same name replace the first, unless those are merged."""
+        with self._lock:
+            path = f"{self._directory}/scores-{self._id}-{quote(name, safe='')}.parquet"
+            self._write("scores", path, scores)
+            self._tidy()
+
+    def _write(self, table: str, path: str, rows: pa.Table) -> None:
+        self._folder.write_table(path, _storable(table, rows))
+        self._tiers[table, 0][path] = rows.nbytes
+
+    def _tidy(self) -> None:
+        # The rows are safe by now, and a merge that fails leaves its files to compaction.
+        with suppress(StoreError):
+            for table in SCHEMAS:
+                self._merge(table, 0)
 
     def _merge(self, table: str, tier: int) -> None:
         sizes = self._tiers[table, tier]
@@ -70,25 +86,31 @@ class Journal:
         del self._tiers[table, tier]
         if len(sizes) == 1:
             return
-        merged = self._new_path(table)
-        with self._folder.table_writer(merged, SCHEMAS[table]) as writer:
-            for path in sizes:
-                for rows in self._folder.scan(path, schema=SCHEMAS[table]):
+        folder, merged = self._folder, self._new_path(table)
+        with folder.table_writer(merged, SCHEMAS[table]) as writer:
+            for groups in overlapped(functools.partial(self._read, table), sizes, folder.threads):
+                for rows in groups:
                     writer.write(rows)
-        for path in sizes:
-            self._folder.delete(path)
+        for_each(folder.delete_file, sizes, folder.threads)
         if total < MERGE_BYTES / 2:
             self._tiers[table, tier + 1][merged] = total
             self._merge(table, tier + 1)
+
+    def _read(self, table: str, path: str) -> list[pa.Table]:
+        return list(self._folder.scan(path, schema=SCHEMAS[table]))
 
     def _new_path(self, table: str) -> str:
         return f"{self._directory}/{table}-{uuid.uuid4().hex[:16]}.parquet"
 
 
 def commit_part(folder: Folder, launch: int, name: str, scores: pa.Table) -> None:
-    """Commits the scores of a stateless task. A rerun under the same name replaces them."""
-    path = f"{_directory(launch, 'stateless')}/scores-{quote(name, safe='')}.parquet"
-    folder.write_table(path, _storable("scores", scores))
+    """Commits the scores of a stateless task. Each process merges those that it has committed."""
+    _stateless(folder, launch).commit_named(name, scores)
+
+
+@functools.lru_cache(maxsize=16)
+def _stateless(folder: Folder, launch: int) -> Journal:
+    return Journal(folder, launch, "stateless")
 
 
 def recover(
@@ -105,10 +127,11 @@ def recover(
     while look_again:
         look_again = False
         files = [file for writer in writers for file in part_files(folder, _directory(launch, writer))]
-        for path in [file.path for file in files if file.table == table and file.path not in tried]:
-            tried.add(path)
+        paths = [file.path for file in files if file.table == table and file.path not in tried]
+        tried.update(paths)
+        for _, read in ahead(lambda path: _matching(folder, path, table, where), paths, folder.threads):
             try:
-                pieces.append(_matching(folder, path, table, where))
+                pieces.append(read.result())
             except MissingFile:  # A writer that was taken for dead has merged it.
                 look_again = True
             except DamagedFile:  # Its work is redone. The run's writer names it and sets it aside.

@@ -110,6 +110,7 @@ def package_versions() -> dict[str, str]:
 
 
 def read_manifest(folder: Folder) -> Manifest:
+    folder.check_access()
     if not folder.is_file(MANIFEST):
         cause = f"it holds no {MANIFEST}" if folder.exists("") else "there is no such folder"
         raise UsageError(f"{folder.uri} is not a run: {cause}. Give the folder that a run wrote to.")

@@ -50,9 +50,11 @@ def read_groups(
     rows: Offsets | None = None,
     columns: Sequence[str] | None = None,
     schema: pa.Schema | None = None,
+    remote: bool = False,
 ) -> Iterator[pa.Table]:
     """One table for each row group that holds any of `rows`, which ascend. At least one is given."""
-    file = pq.ParquetFile(source, page_checksum_verification=True)
+    # Without `pre_buffer`, each column of each row group is a request.
+    file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=remote)
     if schema is not None and not file.schema_arrow.equals(schema):
         raise pa.ArrowInvalid("its columns are not those of its table")
     end, given = 0, False

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from evalray.core.secrets import known_secrets
 from evalray.core.values import digest, to_json
 from evalray.store.folder import Folder, MissingFile
+from evalray.store.parallel import for_each
 
 if TYPE_CHECKING:
     from evalray.store.index import Index
@@ -81,8 +82,8 @@ def drop_steps(lease: "Lease", index: "Index", prune: bool) -> None:
             if record in stored:
                 (done if ok else failed).add(record)
     doomed = stored - failed if prune else done
-    for path in [STEPS] if doomed == stored else [f"{STEPS}/{record}" for record in doomed]:
-        lease.remove(path)
+    paths = [STEPS] if doomed == stored else [f"{STEPS}/{record}" for record in doomed]
+    for_each(lease.remove, paths, lease.folder.threads)
 
 
 def _redacted(value: Any, secrets: dict[str, str]) -> Any:

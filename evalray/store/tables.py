@@ -9,9 +9,10 @@ import pyarrow as pa
 from evalray.core.errors import StoreError, UsageError
 from evalray.store import database
 from evalray.store.folder import DamagedFile, Folder, MissingFile
-from evalray.store.index import Index, Selection
+from evalray.store.index import Index, Selection, fetched
 from evalray.store.layout import IDENTITY, TableFile, identities, published_files, table_files
 from evalray.store.manifest import Manifest, read_manifest
+from evalray.store.parallel import for_each
 from evalray.store.schema import SCHEMAS
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ class Tables:
                 yield from self._scan_published(file, columns)
             return
         lost: _Lost = {}
-        for selection in self._current[name]:
+        for selection in fetched(self.folder, self._current[name]):
             done = 0
             try:
                 for table in selection.scan(self.folder, columns):
@@ -127,10 +128,14 @@ class Tables:
         """Unlike a stream, a dataset lets DuckDB read only the columns that a query names."""
         import pyarrow.dataset as ds
 
-        for file in self._published[name]:
-            # Reading no rows checks the footer, so that a file cut short is named here.
+        def check_footer(file: TableFile) -> None:
+            # Reading no rows does that, so that a file cut short is named here.
             list(self._scan_published(file, [], np.empty(0, np.int64)))
-        checked = ds.ParquetFragmentScanOptions(page_checksum_verification=True, pre_buffer=False)
+
+        for_each(check_footer, self._published[name], self.folder.threads)
+        checked = ds.ParquetFragmentScanOptions(
+            page_checksum_verification=True, pre_buffer=self.folder.is_object_store
+        )
         return ds.FileSystemDataset.from_paths(
             [self.folder.resolve(file.path) for file in self._published[name]],
             schema=SCHEMAS[name],

@@ -18,6 +18,7 @@ from evalray.store.pending import Pending, Request, all_pending, find_pending
 from evalray.store.schema import SCHEMAS
 from evalray.store.steps import drop_steps
 from evalray.store.tables import Tables
+from evalray.store.workspaces import WORKSPACES, send_workspace
 
 if TYPE_CHECKING:
     from evalray.datasets.snapshot import Snapshot
@@ -39,6 +40,7 @@ class RunWriter:
         self._index: Index | None = None
 
     def __enter__(self) -> Self:
+        self.folder.check_access()
         # Before the lease, so that a folder which is refused is left as it was.
         self._find_previous()
         self._lease.acquire(self._save_spending)
@@ -74,12 +76,18 @@ class RunWriter:
         """The launch from which a cell's outcomes count, for each that was ever forced to rerun."""
         return {each.key[:3]: each.launch for each in self._manifest.floors if each.evaluator is None}
 
-    def add_cases(self, snapshot: "Snapshot") -> None:
-        """Copies a snapshot into the run, unless a whole copy is there."""
+    def add_cases(self, snapshot: "Snapshot", *, other_machines: bool = False) -> None:
+        """Copies a snapshot into the run, unless a whole copy is there.
+
+        Its workspaces are copied too if the workers may be on `other_machines`, as with any remote folder.
+        """
         if not self.folder.is_file(MANIFEST):
             # Marks the folder as a run, so that the next launch accepts it if this one dies here.
             self._save()
         add_snapshot(self._lease, snapshot)
+        if other_machines or not self.folder.is_local:
+            for source, content in snapshot.workspaces.items():
+                send_workspace(self._lease, source, content, self._note)
 
     def begin(
         self, cells: list[CellRecord], *, rerun_tasks: bool = False, rerun_evaluators: Collection[str] = ()
@@ -224,6 +232,7 @@ class RunWriter:
         for launch in self.folder.names(PARTS):
             if launch.isdecimal() and int(launch) <= self.launch:
                 self._lease.remove(f"{PARTS}/{launch}")
+        self._lease.remove(WORKSPACES)
         drop_snapshots(self._lease, keep={cell.dataset for cell in self._manifest.cells})
         for directory in (PARTS, "spans", *(f"{SUPERSEDED}/{table}" for table in SCHEMAS), SUPERSEDED):
             self.folder.delete_if_empty(directory)
