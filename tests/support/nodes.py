@@ -136,6 +136,13 @@ def _settings(home, report_port):
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # or no worker joins
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        # On a loaded machine Ray would give up on its own processes. A killed node still fails at once.
+        "RAY_raylet_start_wait_time_s": str(_START_SECONDS),
+        "RAY_DASHBOARD_STARTUP_TIMEOUT_S": str(_START_SECONDS),
+        "RAY_agent_register_timeout_ms": str(_START_SECONDS * 1000),
+        "RAY_worker_register_timeout_seconds": str(_START_SECONDS),
+        "RAY_health_check_timeout_ms": "60000",
+        "RAY_health_check_period_ms": "1000",
         "RAY_USAGE_STATS_ENABLED": "0",
         # Ray reports even that statistics are off.
         "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{report_port}",
