@@ -3,8 +3,9 @@
 import copy
 import functools
 import inspect
+import math
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Self, TypedDict, Unpack, get_args
 
@@ -51,6 +52,14 @@ class EvaluatorOptions(TypedDict, total=False):
     concurrency: int
     timeout: float
     retries: int
+    resources: Mapping[str, float]
+
+
+def _are_amounts(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(
+        isinstance(name, str) and type(amount) in (int, float) and 0 <= amount < math.inf
+        for name, amount in value.items()
+    )
 
 
 def _checked_option(option: str, value: Any) -> Any:
@@ -65,6 +74,7 @@ def _checked_option(option: str, value: Any) -> Any:
         "concurrency": (value is None or (is_whole and value >= 1), "a whole number, 1 or more"),
         "timeout": (value is None or (is_number and value > 0), "a number of seconds above 0"),
         "retries": (is_whole and value >= 0, "a whole number, 0 or more"),
+        "resources": (value is None or _are_amounts(value), 'names with amounts, such as {"GPU": 1}'),
     }[option]
     if not valid:
         raise UsageError(f"{option} is {value!r}. Give {wanted}.")
@@ -75,8 +85,8 @@ class Evaluator(Generic[InputT, OutputT]):
     """Scores one outcome. Subclass it, usually as a frozen dataclass, and write `evaluate`.
 
     A plain `evaluate` runs on a worker's main thread, one outcome after another. An `async` one, or
-    any with a `concurrency`, is taken to wait on a service: many run at once, and each is committed
-    as it ends.
+    any with a `concurrency` or `resources`, is taken to wait on a service or a device: many run at
+    once, and each is committed as it ends.
     """
 
     name: str | None = None
@@ -88,6 +98,8 @@ class Evaluator(Generic[InputT, OutputT]):
     """The most evaluations at once in the whole run. By default, the run's own cap."""
     timeout: float | None = None
     retries: int = 0
+    resources: Mapping[str, float] | None = None
+    """What each of its actors reserves: `CPU`, `GPU`, `memory` in bytes, or a custom resource."""
 
     def __init__(self, name: str | None = None) -> None:
         if name is not None:
@@ -100,7 +112,7 @@ class Evaluator(Generic[InputT, OutputT]):
         return self.name or type(self).__name__
 
     def with_options(self, **options: Unpack[EvaluatorOptions]) -> Self:
-        """A copy with another name, direction, version, concurrency, timeout or number of retries."""
+        """A copy with another name, direction, version, concurrency, timeout, retries or resources."""
         changed = copy.copy(self)
         for option, value in options.items():
             if option not in EvaluatorOptions.__annotations__:

@@ -25,7 +25,7 @@ from evalray.core.evaluator import Evaluator
 from evalray.core.fingerprint_project import is_generated, is_project_class, is_project_function
 
 # They say how an evaluator is run and what it is called, not what it decides.
-_EVALUATOR_POLICY = {"concurrency", "timeout", "retries", "name"}
+_EVALUATOR_POLICY = {"concurrency", "timeout", "retries", "resources", "name"}
 _SHOWN_BY_STR = (decimal.Decimal, fractions.Fraction, uuid.UUID, range, datetime.timedelta, datetime.timezone)
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 # What these packages make is a handle on the running process, whatever its attributes say.

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, cast
 import ray
 
 from evalray.engine.coordinator import Coordinator
+from evalray.engine.protocol import Stop
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from evalray.engine.job import Job
+    from evalray.engine.shipment import Shipment
 
 _entered: dict[str, "Job"] = {}
 
@@ -31,6 +33,9 @@ class _Remote:
     def __init__(self, actor: Any) -> None:
         self._actor = actor
 
+    def join(self, worker: str, seat: str) -> None:
+        ray.get(self._actor.call.remote("join", (worker, seat, ray.get_runtime_context().get_node_id())))
+
     def __getattr__(self, method: str) -> Callable[..., Any]:
         return lambda *arguments: ray.get(self._actor.call.remote(method, arguments))
 
@@ -39,17 +44,22 @@ def remote_coordinator(actor: Any) -> Coordinator:
     return cast(Coordinator, _Remote(actor))
 
 
-def _enter(job: "Job") -> "Job":
+def _enter(shipment: "Shipment", coordinator: Any) -> "Job":
     """The process's own copy of the job, in which users' code stays unpacked from block to block."""
-    if job.id not in _entered:
+    if shipment.id not in _entered:
         _entered.clear()
-        _entered[job.id] = job
-        assert job.surroundings is not None
-        job.surroundings.enter()
+        _entered[shipment.id] = job = shipment.open()
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):  # One socket for each call in flight.
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    return _entered[job.id]
+        # The driver has tried only the nodes that were there when the pipeline began.
+        if fault := shipment.folder_fault(job.folder, ray.util.get_node_ip_address()):
+            remote_coordinator(coordinator).stop(Stop(fault, "usage"))
+    return _entered[shipment.id]
+
+
+def folder_fault(shipment: "Shipment") -> str | None:
+    return shipment.folder_fault(shipment.open().folder, ray.util.get_node_ip_address())
 
 
 def _seat() -> str:
@@ -57,11 +67,11 @@ def _seat() -> str:
 
 
 class RunTasks:
-    def __init__(self, job: "Job", coordinator: Any) -> None:
+    def __init__(self, shipment: "Shipment", coordinator: Any) -> None:
         from evalray.engine.task_stage import TaskStage
 
         node = ray.util.get_node_ip_address()
-        self._stage = TaskStage(_enter(job), remote_coordinator(coordinator), _seat(), node)
+        self._stage = TaskStage(_enter(shipment, coordinator), remote_coordinator(coordinator), _seat(), node)
 
     def __call__(self, ticket: "pa.Table") -> Iterator["pa.Table"]:
         if len(block := self._stage(ticket)):
@@ -69,18 +79,18 @@ class RunTasks:
 
 
 class RunJudges:
-    def __init__(self, job: "Job", coordinator: Any) -> None:
+    def __init__(self, shipment: "Shipment", coordinator: Any) -> None:
         from evalray.engine.judge_stage import JudgeStage
 
-        self._stage = JudgeStage(_enter(job), remote_coordinator(coordinator), _seat())
+        self._stage = JudgeStage(_enter(shipment, coordinator), remote_coordinator(coordinator), _seat())
 
     def __call__(self, block: "pa.Table") -> Iterator["pa.Table"]:
         if len(block := self._stage(block)):
             yield block
 
 
-def run_evaluators(block: "pa.Table", job: "Job", coordinator: Any) -> Iterator["pa.Table"]:
+def run_evaluators(block: "pa.Table", shipment: "Shipment", coordinator: Any) -> Iterator["pa.Table"]:
     from evalray.engine.score_stage import score_block
 
-    score_block(block, _enter(job), remote_coordinator(coordinator))
+    score_block(block, _enter(shipment, coordinator), remote_coordinator(coordinator))
     yield from ()

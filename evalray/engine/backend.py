@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Protocol
 
+from evalray.core.progress import Progress
 from evalray.engine.coordinator import Coordinator
-from evalray.engine.job import Job
-from evalray.engine.units import Resources, Shape
+from evalray.engine.job import Job, Resources
+from evalray.engine.units import Shape
 
 OPEN_BLOCKS = 128
 """The most blocks that one actor has open. Each stays open until its slowest row ends."""
@@ -16,10 +17,13 @@ class Backend(Protocol):
     coordinator: Coordinator
 
     def room(self, resources: Resources) -> int:
-        """How many actors of this shape the cluster can keep busy. Raises UsageError if it never can."""
+        """The most actors of this shape that could ever be kept busy. Raises UsageError if none."""
 
-    def run(self, shape: Shape, halted: Callable[[], bool]) -> None:
-        """Returns when the pipeline has ended, or soon after `halted` turns true."""
+    def run(self, shape: Shape, halted: Callable[[], bool]) -> bool:
+        """Returns when the pipeline has ended, or soon after `halted` turns true: whether it lost a node."""
+
+    def publish(self, progress: Progress) -> None:
+        """Passes the launch's counts on to the engine's own metrics, if it has any."""
 
     def close(self) -> None:
         """Ends whatever is still running."""

@@ -14,7 +14,7 @@ NO_ROWS = _SCHEMA.empty_table()
 
 
 def make_block(outcomes: list[pa.Table], cell: int, needs: tuple[str, ...] | None) -> pa.Table:
-    """`needs` names evaluators; None means all of the cell's."""
+    """`needs` names evaluators; None means all of the cell's that ask for no resources."""
     if not sum(map(len, outcomes)):
         return NO_ROWS
     table = pa.concat_tables(outcomes).combine_chunks()
@@ -36,7 +36,9 @@ def route_of(block: pa.Table, job: Job, *, waiting: bool) -> Route | None:
     scorers = [
         scorer
         for scorer in job.cells[cell].scorers
-        if scorer.waits == waiting and (needs is None or scorer.name in needs)
+        if scorer.waits == waiting and (not scorer.resources if needs is None else scorer.name in needs)
     ]
-    name = f"{'judge' if waiting else 'score'}-{block['outcome_id'][0]}"
-    return Route(name, cell, scorers) if scorers else None
+    if not scorers:
+        return None
+    stage = f"judge {scorers[0].name}" if waiting else "score"
+    return Route(f"{stage}-{block['outcome_id'][0]}", cell, scorers)

@@ -6,6 +6,7 @@ Importing this module does not import Ray.
 import logging
 import os
 import socket
+import sys
 import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -38,12 +39,22 @@ def connect(address: str | None = None) -> Cluster:
         from evalray.engine import embedded
 
         if not ray.is_initialized():
-            address = address or os.environ.get("RAY_ADDRESS") or "local"
+            address = _chosen(address)
             if address == "local":
                 embedded.start()
             else:
                 _join(address)
         return Cluster(embedded=embedded.is_current())
+
+
+def is_joined(address: str | None) -> bool:
+    """Whether `connect` would give a cluster that is not embedded, without starting one."""
+    ray = sys.modules.get("ray")
+    return not connect().embedded if ray and ray.is_initialized() else _chosen(address) != "local"
+
+
+def _chosen(address: str | None) -> str:
+    return address or os.environ.get("RAY_ADDRESS") or "local"
 
 
 def quiet_data_context() -> "DataContext":

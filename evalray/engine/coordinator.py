@@ -40,6 +40,7 @@ _MOST_LANES_KEPT = 32
 @dataclass
 class _Worker:
     heard: float
+    node: str
     units: dict[str, Unit] = field(default_factory=dict)
     arriving: dict[str, Unit] = field(default_factory=dict)
     """Claimed, and not yet part of the worker's demands."""
@@ -75,12 +76,22 @@ class Coordinator:
         for unit in units:
             self._lanes.setdefault(unit.lane, deque()).append(unit)
 
-    def join(self, worker: str, seat: str) -> None:
+    def join(self, worker: str, seat: str, node: str = "") -> None:
         """A seat is what Ray keeps when it restarts a process, so a second worker in it means a death."""
         if (dead := self._seats.get(seat)) in self._workers:
             self._bury(str(dead))
+            self._suspect(str(dead))
         self._seats[seat] = worker
-        self._workers[worker] = _Worker(time.monotonic())
+        self._workers[worker] = _Worker(time.monotonic(), node)
+
+    def lose(self, nodes: set[str]) -> None:
+        """The workers of these nodes are dead, and none of their rows is to blame."""
+        for worker in [name for name, state in self._workers.items() if state.node in nodes]:
+            self._bury(worker)
+            self._crashes.lost(worker)
+
+    def busy(self) -> bool:
+        return not all(state.idle for state in self._workers.values())
 
     def leave(self, worker: str, report: Report) -> None:
         self.sync(worker, report)
@@ -189,7 +200,7 @@ class Coordinator:
             notes,
             self._stop,
             dropped=list(dict.fromkeys(self._dropped.values())),
-            busy=not all(state.idle for state in self._workers.values()),
+            busy=self.busy(),
             workers=len(self._claimants),
             deaths=self._crashes.deaths,
             abandoned_threads=counts["threads"],
@@ -247,6 +258,8 @@ class Coordinator:
         self._reclaim(worker)
         for unit in reversed(self._workers.pop(worker).units.values()):
             self._lanes.setdefault(unit.lane, deque()).appendleft(unit)
+
+    def _suspect(self, worker: str) -> None:
         self._crashes.died(worker)
         if self._crashes.deaths == 1:
             self._notes.append("A worker process died. What it had not committed runs again.")

@@ -40,6 +40,10 @@ class Crashes:
         self._deaths_in_vain = 0
         self._any_success |= successes > 0
 
+    def lost(self, worker: str) -> None:
+        self.deaths += 1
+        self._watching.pop(worker, None)
+
     def died(self, worker: str) -> None:
         self.deaths += 1
         self._deaths_in_vain += 1

@@ -17,7 +17,8 @@ from evalray.core.evaluator import Evaluator
 from evalray.core.options import new_out
 from evalray.core.plan import Cell, Plan, Policy
 from evalray.core.progress import Observer
-from evalray.engine.job import CellJob, Job, Parcel, Scorer, TaskCode, waits
+from evalray.engine.cluster import is_joined
+from evalray.engine.job import CellJob, Job, Parcel, Scorer, TaskCode, as_resources, waits
 from evalray.engine.launch import launch, raise_if_set
 from evalray.engine.records import Recorder, keeping_added, reuse_notes, with_evaluators
 from evalray.engine.signals import termination_as_interrupt
@@ -63,8 +64,9 @@ def execute(plan: Plan, observer: Observer, interrupt: Event | None = None) -> s
         with _writing(folder, observer) as writer:
             if not policy.out:
                 observer.note(f"Writing to {folder.uri}")
+            other_machines = policy.engine == "ray" and is_joined(policy.address)
             for snapshot in recorder.snapshots.values():
-                writer.add_cases(snapshot)
+                writer.add_cases(snapshot, other_machines=other_machines)
             writer.begin(keeping_added(cells, writer.previous), rerun_tasks=policy.rerun)
             names = {each.name for cell in cells for each in cell.evaluators}
             look = partial(writer.pending, evaluators=names)
@@ -198,6 +200,7 @@ class _Packer:
             waits(evaluator),
             evaluator.concurrency,
             self._parcel(evaluator),
+            as_resources(evaluator.resources),
         )
 
     def _parcel(self, value: Any) -> Parcel[Any]:

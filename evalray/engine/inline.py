@@ -5,15 +5,16 @@ from queue import Empty, SimpleQueue
 
 import pyarrow as pa
 
+from evalray.core.progress import Progress
 from evalray.engine.backend import OPEN_BLOCKS
 from evalray.engine.coordinator import Coordinator
-from evalray.engine.job import Job
+from evalray.engine.job import Job, Resources
 from evalray.engine.judge_stage import JudgeStage
 from evalray.engine.link import shared_between_threads
 from evalray.engine.score_stage import score_block
 from evalray.engine.task_stage import TaskStage
 from evalray.engine.threads import Threads
-from evalray.engine.units import Resources, Shape
+from evalray.engine.units import Shape
 from evalray.engine.worker import Worker
 
 
@@ -27,9 +28,9 @@ class InlineBackend:
     def room(self, resources: Resources) -> int:
         return 1
 
-    def run(self, shape: Shape, halted: Callable[[], bool]) -> None:
+    def run(self, shape: Shape, halted: Callable[[], bool]) -> bool:
         self.coordinator.load(shape.units, 1)
-        pipeline = self._stages()
+        pipeline = self._stages(shape)
         blocks: SimpleQueue[Callable[[], pa.Table]] = SimpleQueue()
         tickets, left = len(shape.units), len(shape.units)
         while left and not halted():
@@ -44,15 +45,19 @@ class InlineBackend:
             score_block(block, self.job, self.coordinator)
         if not left:
             self._close_workers()
+        return False
+
+    def publish(self, progress: Progress) -> None:
+        """One process has no metrics."""
 
     def close(self) -> None:
         self._close_workers()
         self._threads.shutdown()
 
-    def _stages(self) -> Callable[[], pa.Table]:
+    def _stages(self, shape: Shape) -> Callable[[], pa.Table]:
         tasks = TaskStage(self.job, self.coordinator, "task")
         self._workers.append(tasks.worker)
-        if not self.job.has_scorers(waiting=True):
+        if not self.job.has_scorers(waiting=True, resources=shape.judge_resources):
             return tasks
         judges = JudgeStage(self.job, self.coordinator, "judge")
         self._workers.append(judges.worker)

@@ -1,11 +1,8 @@
 """What one launch sends to its workers."""
 
-import importlib
-import os
 import pickle
-import sys
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +11,12 @@ from evalray.core.evaluator import Evaluator, is_async
 from evalray.store.folder import Folder
 
 T = TypeVar("T")
+
+Resources = tuple[tuple[str, float], ...]
+
+
+def as_resources(amounts: Mapping[str, float] | None) -> Resources:
+    return tuple(sorted((name, amount) for name, amount in (amounts or {}).items() if amount))
 
 
 class Parcel(Generic[T]):
@@ -55,6 +58,8 @@ class Scorer:
     """It runs in the judge stage, many outcomes at once."""
     concurrency: int | None
     evaluator: Parcel[Evaluator[Any, Any]]
+    resources: Resources = ()
+    """With any, it waits for a pipeline of its own, since tasks may hold the very devices that it needs."""
 
     @property
     def gate(self) -> str:
@@ -62,7 +67,8 @@ class Scorer:
 
 
 def waits(evaluator: Evaluator[Any, Any]) -> bool:
-    return is_async(evaluator.entry_point()) or bool(evaluator.concurrency or evaluator.timeout)
+    limited = evaluator.concurrency or evaluator.timeout or as_resources(evaluator.resources)
+    return is_async(evaluator.entry_point()) or bool(limited)
 
 
 @dataclass(frozen=True)
@@ -91,42 +97,12 @@ class CellJob:
 
 
 @dataclass(frozen=True, repr=False)
-class Surroundings:
-    """The driver's import path and settings. They bypass Ray's runtime_env, which any client can read."""
-
-    path: tuple[str, ...]
-    environment: dict[str, str]
-    replaces_environment: bool
-    folder: str | None
-    modules: tuple[str, ...]
-
-    def enter(self) -> None:
-        sys.path[:0] = [entry for entry in self.path if entry not in sys.path]
-        if self.replaces_environment:
-            for name in [name for name in os.environ if is_users_setting(name)]:
-                del os.environ[name]
-        os.environ.update(self.environment)
-        if self.folder:
-            os.chdir(self.folder)
-        # Ray reuses a worker for later runs, by when the project's files may have changed.
-        for name in self.modules:
-            sys.modules.pop(name, None)
-        importlib.invalidate_caches()
-
-
-def is_users_setting(name: str) -> bool:
-    """Ray sets the others for each worker."""
-    return not name.startswith(("RAY_", "SPT_", "OMP_")) and not name.endswith("_VISIBLE_DEVICES")
-
-
-@dataclass(frozen=True, repr=False)
 class Job:
     folder: Folder
     launch: int
     cells: tuple[CellJob, ...]
     budgeted: bool
     judges_stop_early: bool
-    surroundings: Surroundings | None = None
     floors: dict[tuple[str, str, str], int] = field(default_factory=dict)
     """For each cell that was ever forced to rerun, the first launch whose work counts."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -141,5 +117,8 @@ class Job:
                 found |= {part: f'The task "{cell.task}"' for part in parts if part is not None}
         return found
 
-    def has_scorers(self, *, waiting: bool) -> bool:
-        return any(scorer.waits == waiting for cell in self.cells for scorer in cell.scorers)
+    def scorers(self) -> list[Scorer]:
+        return [scorer for cell in self.cells for scorer in cell.scorers]
+
+    def has_scorers(self, *, waiting: bool, resources: Resources = ()) -> bool:
+        return any((each.waits, each.resources) == (waiting, resources) for each in self.scorers())

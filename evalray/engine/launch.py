@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from threading import Event
 
 from evalray.core.errors import RunUnfinished, UsageError
@@ -11,11 +12,11 @@ from evalray.core.progress import Observer, Progress
 from evalray.engine.backend import Backend
 from evalray.engine.budget import Budget
 from evalray.engine.coordinator import Coordinator
-from evalray.engine.job import Job
+from evalray.engine.job import Job, Resources, as_resources
 from evalray.engine.monitor import Monitor
 from evalray.engine.protocol import RUN_GATE, Status
 from evalray.engine.signals import termination_as_interrupt
-from evalray.engine.units import Resources, Shape, cut_units, default_actors, judge_actors, unit_size
+from evalray.engine.units import Shape, cut_units, default_actors, judge_actors, unit_size
 from evalray.store.pending import Pending
 from evalray.store.writer import RunWriter
 
@@ -35,10 +36,10 @@ def launch(
     if not totals.total and not totals.scores_total:
         return totals
     spent = writer.spent()
-    backend = _backend(job, policy, spent)
+    backend = _backend(job, policy, spent, observer)
     with (
         closing(backend),
-        closing(Monitor(backend.coordinator, writer, observer, totals, spent)) as monitor,
+        closing(Monitor(backend, writer, observer, totals, spent)) as monitor,
         termination_as_interrupt(),
     ):
 
@@ -47,23 +48,25 @@ def launch(
             return monitor.halted()
 
         try:
+            for asked in {scorer.resources for scorer in job.scorers() if scorer.resources}:
+                backend.room(asked)  # What cannot be had is said before any task is paid for.
             left, rounds = totals, 0
             while True:
-                rounds += 1
+                rounds, lost_node = rounds + 1, False
                 for shape in list(_shapes(pending, backend, policy, resources, f"round{rounds}")):
                     if not monitor.status.stop:
-                        backend.run(shape, halted)
+                        lost_node |= backend.run(shape, halted)
                         monitor.poll()
                 status = monitor.status
                 if _is_complete(status, totals):
                     break
                 _raise_if_halted(status)
-                # A block that was lost with its node leaves outcomes that no stage has scored.
+                # What is left was lost with a node, or is for evaluators that ask for resources.
                 pending, before = look_again(), left
                 left = _totals(pending, job)
                 if not left.total and not left.scores_total:
                     break
-                if status.stop or status.dropped or left == before:
+                if status.stop or status.dropped or (left == before and not lost_node):
                     reasons = [status.stop.reason] if status.stop else status.dropped
                     raise RunUnfinished("\n".join(reasons) or "Some work was lost, and was lost again.")
         except KeyboardInterrupt:
@@ -96,9 +99,9 @@ def _raise_if_halted(status: Status) -> None:
         raise (UsageError if status.stop.kind == "usage" else RunUnfinished)(status.stop.reason)
 
 
-def _backend(job: Job, policy: Policy, spent: tuple[int, float]) -> Backend:
+def _backend(job: Job, policy: Policy, spent: tuple[int, float], observer: Observer) -> Backend:
     gates = {RUN_GATE: policy.concurrency}
-    for scorer in (scorer for cell in job.cells for scorer in cell.scorers):
+    for scorer in job.scorers():
         cap = scorer.concurrency or policy.concurrency
         gates[scorer.gate] = min(cap, gates.get(scorer.gate, cap))
     budget = Budget(policy.token_budget, policy.cost_budget, *spent)
@@ -112,23 +115,33 @@ def _backend(job: Job, policy: Policy, spent: tuple[int, float]) -> Backend:
     cluster = connect(policy.address)
     from evalray.engine.on_ray import RayBackend
 
-    return RayBackend(job, coordinator, cluster)
+    return RayBackend(job, coordinator, cluster, observer.note)
 
 
 def _shapes(
     pending: Pending, backend: Backend, policy: Policy, resources: Sequence[Mapping[str, float]], name: str
 ) -> Iterator[Shape]:
-    shares: dict[Resources, Pending] = defaultdict(lambda: Pending([], [], []))
-    for work in pending.tasks:
-        asked = sorted((kind, amount) for kind, amount in resources[work.cell].items() if amount)
-        shares[tuple(asked)].tasks.append(work)
-    if pending.scores:
-        shares[next(iter(shares), ())].scores.extend(pending.scores)
-    for number, (shape, share) in enumerate(shares.items()):
+    for number, ((asked, judges_ask), share) in enumerate(_shares(pending, backend.job, resources).items()):
         cases, stored = (sum(len(each.rows) for each in part) for part in (share.tasks, share.scores))
-        cap, room = policy.concurrency, backend.room(shape)
+        cap, room = policy.concurrency, backend.room(asked or judges_ask)
         workers = policy.actors or default_actors(cases + stored, cap, room)
-        workers = min(workers, room) if shape else workers
+        workers = min(workers, room) if asked or judges_ask else workers
         units = cut_units(share, backend.job, unit_size(cases + stored, cap, workers), f"{name}-{number}")
-        judges = policy.actors or judge_actors(backend.job, cap, workers)
-        yield Shape(shape, units, actors=workers if cases else 1, judges=judges, scorers=workers)
+        judges = workers if judges_ask else policy.actors or judge_actors(backend.job, cap, workers)
+        yield Shape(asked, judges_ask, units, workers if cases else 1, judges, workers, bool(policy.actors))
+
+
+def _shares(
+    pending: Pending, job: Job, resources: Sequence[Mapping[str, float]]
+) -> dict[tuple[Resources, Resources], Pending]:
+    """The work, by what it asks of a task actor and of a judge."""
+    shares: dict[tuple[Resources, Resources], Pending] = defaultdict(lambda: Pending([], [], []))
+    for tasks in pending.tasks:
+        shares[as_resources(resources[tasks.cell]), ()].tasks.append(tasks)
+    first = next(iter(shares), ((), ()))
+    for work in pending.scores:
+        asks = {scorer.name: scorer.resources for scorer in job.cells[work.cell].scorers}
+        for asked in dict.fromkeys(asks[name] for name in work.needs):
+            needs = tuple(name for name in work.needs if asks[name] == asked)
+            shares[((), asked) if asked else first].scores.append(replace(work, needs=needs))
+    return shares

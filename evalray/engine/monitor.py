@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from evalray.core.progress import Observer, Progress
-from evalray.engine.coordinator import Coordinator
+from evalray.engine.backend import Backend
 from evalray.engine.protocol import Status, Stop
 from evalray.store.writer import RunWriter
 
@@ -19,14 +19,15 @@ _SLOW_START = 60.0
 class Monitor:
     def __init__(
         self,
-        coordinator: Coordinator,
+        backend: Backend,
         writer: RunWriter,
         observer: Observer,
         totals: Progress,
         spent: tuple[int, float],
     ) -> None:
         self.status = Status(totals, [], None, [], busy=False, workers=0, deaths=0, abandoned_threads=0)
-        self._coordinator = coordinator
+        self._coordinator = backend.coordinator
+        self._publish = backend.publish
         self._writer = writer
         self._observer = observer
         self._totals = totals
@@ -79,6 +80,7 @@ class Monitor:
         self._observer.update(
             replace(progress, total=self._totals.total, scores_total=self._totals.scores_total)
         )
+        self._publish(progress)
         self._writer.record_spending(tokens + progress.tokens, cost + progress.cost)
 
     def _send(self, stop: Stop) -> None:

@@ -1,9 +1,10 @@
 """The Ray engine: tickets, then `map_batches` stages for tasks, judges and other evaluators."""
 
-import math
 import threading
+import warnings
 from collections.abc import Callable
 from concurrent.futures import wait
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -12,24 +13,34 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from evalray.core.errors import UsageError
+from evalray.core.progress import Progress
 from evalray.engine import actors
 from evalray.engine.backend import OPEN_BLOCKS
 from evalray.engine.cluster import Cluster, quiet_data_context
 from evalray.engine.coordinator import Coordinator
-from evalray.engine.job import Job
-from evalray.engine.protocol import Stop
+from evalray.engine.job import Job, Resources
+from evalray.engine.metrics import Metrics
+from evalray.engine.nodes import Nodes, places_on, spelt
+from evalray.engine.placement import ChangingPlacement, Placement
+from evalray.engine.protocol import UNLIMITED, Stop
 from evalray.engine.shipping import ship
 from evalray.engine.threads import Threads
-from evalray.engine.units import Resources, Shape
+from evalray.engine.units import Shape
 
 if TYPE_CHECKING:
     from ray.data import Dataset
 
 
 class RayBackend:
-    def __init__(self, job: Job, coordinator: Coordinator, cluster: Cluster) -> None:
-        self.job = ship(job, same_machine=cluster.embedded)
+    def __init__(
+        self, job: Job, coordinator: Coordinator, cluster: Cluster, note: Callable[[str], None]
+    ) -> None:
+        self.job = job
+        self._shipment = ship(job, same_machine=cluster.embedded)
         self._cluster = cluster
+        self._note = note
+        self._metrics = None if cluster.embedded else Metrics(job.folder.describe(""))
+        self._lacking: set[Resources] = set()
         # The driver's node is the one whose loss ends the run anyway.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         remote: Any = ray.remote(actors.CoordinatorActor)
@@ -39,20 +50,33 @@ class RayBackend:
         self._executor: Any = None
 
     def room(self, resources: Resources) -> int:
-        total = ray.cluster_resources()
-        if not resources:
-            return max(1, int(total.get("CPU", 1)))
-        for name, amount in resources:
-            if self._cluster.embedded and total.get(name, 0) < amount:
-                raise UsageError(
-                    f"Each actor asks for {amount:g} {name}, and this machine has {total.get(name, 0):g}. "
-                    "Ask for less, or give the --address of a cluster that has it."
-                )
-        return max(1, min(math.floor(total.get(name, 0) / amount + 1e-9) for name, amount in resources))
+        if self._cluster.embedded:
+            return _room_here(resources)
+        if resources and resources not in self._lacking and not Nodes.now().places(resources):
+            self._lacking.add(resources)
+            self._note(f"The run needs a node with {spelt(resources)}, and the cluster has none yet.")
+        return UNLIMITED
 
-    def run(self, shape: Shape, halted: Callable[[], bool]) -> None:
-        pipeline = self._pipeline(shape)
-        self.coordinator.load(shape.units, shape.actors)
+    def run(self, shape: Shape, halted: Callable[[], bool]) -> bool:
+        placement = (
+            Placement(shape)
+            if self._cluster.embedded
+            else ChangingPlacement(shape, self._shipment, self.coordinator, self._note)
+        )
+        with closing(placement):
+            if placement.prepare(halted):
+                self._execute(shape, placement, halted)
+        return placement.lost_node
+
+    def publish(self, progress: Progress) -> None:
+        if self._metrics:
+            self._metrics.publish(progress)
+
+    def _execute(self, shape: Shape, placement: Placement, halted: Callable[[], bool]) -> None:
+        # Ray plans to drop `ray_remote_args_fn`, in a later version than pyproject.toml allows.
+        with warnings.catch_warnings(action="ignore"):
+            pipeline = self._pipeline(shape, placement)
+        self.coordinator.load(shape.units, placement.size("actors"))
         # Ray's public iterators cannot be stopped before their first block, which may never come.
         self._executor = executor = pipeline._create_executor()
 
@@ -64,14 +88,22 @@ class RayBackend:
         while not wait([draining], timeout=0.1).done:
             if halted():
                 return
+            if not placement.follow(executor):
+                executor.shutdown(force=True)
+                self._executor = None
+                return
         self._executor = None
         try:
             draining.result()
         except RayError as error:
-            self.coordinator.stop(Stop(f"Ray could not run the pipeline: {error}"))
+            placement.notice_losses()
+            if not placement.lost_node:
+                self.coordinator.stop(Stop(f"Ray could not run the pipeline: {error}"))
 
     def close(self) -> None:
         executor, actor = self._executor, self._actor
+        if self._metrics:
+            self._metrics.close()
 
         def end() -> None:
             if executor is not None:
@@ -83,7 +115,7 @@ class RayBackend:
         ending.join(1)
         self._threads.shutdown()
 
-    def _pipeline(self, shape: Shape) -> "Dataset":
+    def _pipeline(self, shape: Shape, placement: Placement) -> "Dataset":
         from ray.data import ActorPoolStrategy, DataContext, TaskPoolStrategy, from_blocks
 
         blocks = min(OPEN_BLOCKS, len(shape.units))
@@ -103,35 +135,39 @@ class RayBackend:
         with DataContext.current(context):
             pipeline: Dataset = from_blocks([pa.table({"ticket": [0]})] * tickets)
         whole_blocks: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
-        arguments = (self.job, self._actor)
+        arguments = (self._shipment, self._actor)
         pipeline = pipeline.map_batches(
             actors.RunTasks,
             fn_constructor_args=arguments,
-            compute=pool(shape.actors),
+            compute=pool(placement.size("actors")),
             **whole_blocks,
-            **_reserving(shape.resources),
+            **placement.options("actors"),
         )
         # Judges come first, because Ray would fuse a function into the actors that follow it.
-        if self.job.has_scorers(waiting=True):
-            judges = pool(shape.judges)
+        if self.job.has_scorers(waiting=True, resources=shape.judge_resources):
+            judges = pool(placement.size("judges"))
             pipeline = pipeline.map_batches(
-                actors.RunJudges, fn_constructor_args=arguments, compute=judges, num_cpus=0, **whole_blocks
+                actors.RunJudges,
+                fn_constructor_args=arguments,
+                compute=judges,
+                **whole_blocks,
+                **placement.options("judges"),
             )
-        if self.job.has_scorers(waiting=False):
-            scorers = TaskPoolStrategy(size=shape.scorers)
+        if self.job.has_scorers(waiting=False, resources=shape.judge_resources):
+            scorers = TaskPoolStrategy(size=placement.size("scorers"))
             evaluate: Any = actors.run_evaluators
             pipeline = pipeline.map_batches(
-                evaluate, fn_args=arguments, compute=scorers, num_cpus=0, **whole_blocks
+                evaluate, fn_args=arguments, compute=scorers, **whole_blocks, **placement.options("scorers")
             )
         return pipeline
 
 
-def _reserving(resources: Resources) -> dict[str, Any]:
-    """No stage reserves a CPU unless asked, so that none can leave another with no room to run."""
-    custom = dict(resources)
-    return {
-        "num_cpus": custom.pop("CPU", 0),
-        "num_gpus": custom.pop("GPU", None),
-        "memory": custom.pop("memory", None),
-        "resources": custom or None,
-    }
+def _room_here(resources: Resources) -> int:
+    total = ray.cluster_resources()
+    for name, amount in resources:
+        if total.get(name, 0) < amount:
+            raise UsageError(
+                f"Each actor asks for {amount:g} {name}, and this machine has {total.get(name, 0):g}. "
+                "Ask for less, or give the --address of a cluster that has it."
+            )
+    return max(1, places_on(total, resources))

@@ -1,8 +1,9 @@
 """Makes a job fit to travel to other processes."""
 
 import os
+import pickle
+import re
 import sys
-from dataclasses import replace
 from importlib.machinery import PathFinder
 from types import ModuleType
 
@@ -10,12 +11,19 @@ from ray import cloudpickle
 
 from evalray.core.errors import UsageError
 from evalray.core.fingerprint import project_modules
-from evalray.engine.job import Job, Surroundings, is_users_setting
+from evalray.core.project_sources import read_sources
+from evalray.engine.job import Job
+from evalray.engine.shipment import Shipment, Surroundings, is_users_setting
+from evalray.store.manifest import read_manifest
 
-_SHIPPED_SETTINGS = ("EVALRAY_", "OPENAI_", "OTEL_")
+_SHIPPED = re.compile(r"(EVALRAY|OPENAI|ANTHROPIC|OTEL|AWS|AZURE)_|HF_TOKEN$")
+# These name a file, or an identity that the platform gave to the driver's machine or pod.
+_OF_ONE_MACHINE = re.compile(
+    r"AWS_(CONTAINER_|ROLE_|(DEFAULT_)?PROFILE|CA_BUNDLE)|(AWS|AZURE)_\w+_(FILE|PATH)$"
+)
 
 
-def ship(job: Job, *, same_machine: bool) -> Job:
+def ship(job: Job, *, same_machine: bool) -> Shipment:
     """On this machine workers get all of the environment. Elsewhere they keep their own, and get ours."""
     parcels = job.parcels()
     modules = [each for each in project_modules([p.peek() for p in parcels]) if each.__name__ != "__main__"]
@@ -34,15 +42,28 @@ def ship(job: Job, *, same_machine: bool) -> Job:
     finally:
         for module in by_value:
             cloudpickle.unregister_pickle_by_value(module)
-    wanted = is_users_setting if same_machine else lambda name: name.startswith(_SHIPPED_SETTINGS)
+    packed, names = pickle.dumps(job), tuple(module.__name__ for module in modules)
+    path = tuple(map(os.path.abspath, sys.path))
+    settings = {name: value for name, value in os.environ.items() if is_users_setting(name)}
+    if same_machine:
+        return Shipment(job.id, packed, Surroundings(path, settings, names, folder=os.getcwd()))
+    sources = read_sources(module.__name__ for module in modules if module not in by_value)
+    portable = {name: value for name, value in settings.items() if not _OF_ONE_MACHINE.match(name)}
+    code = b"\n".join([packed, *sources.values()])
     surroundings = Surroundings(
-        path=tuple(map(os.path.abspath, sys.path)) if same_machine else (),
-        environment={name: value for name, value in os.environ.items() if wanted(name)},
-        replaces_environment=same_machine,
-        folder=os.getcwd() if same_machine else None,
-        modules=tuple(module.__name__ for module in modules),
+        path,
+        {name: value for name, value in portable.items() if _SHIPPED.match(name)},
+        names,
+        defaults={name: value for name, value in portable.items() if _mentions(code, name)},
+        sources=sources,
     )
-    return replace(job, surroundings=surroundings)
+    return Shipment(job.id, packed, surroundings, read_manifest(job.folder).started_at)
+
+
+def _mentions(code: bytes, variable: str) -> bool:
+    """A model's `api_key_env` may lie at any depth of users' objects, or in a line that has yet to run."""
+    name = os.fsencode(variable)
+    return name in code and re.search(rb"(?<!\w)%b(?!\w)" % re.escape(name), code) is not None
 
 
 def _importable(module: ModuleType) -> bool:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from evalray.engine.job import Job
+from evalray.engine.job import Job, Resources
 from evalray.engine.protocol import Unit
 from evalray.store.pending import Pending
 
@@ -17,7 +17,6 @@ _CALLS_PER_ACTOR = 250
 _USUAL_MOST_ACTORS = 8
 
 Piece = tuple[str, Sequence[int]]
-Resources = tuple[tuple[str, float], ...]
 
 
 @dataclass(frozen=True)
@@ -25,10 +24,15 @@ class Shape:
     """The work of one pipeline: all of it asks the same of an actor."""
 
     resources: Resources
+    judge_resources: Resources
+    """At most one of the two asks for anything."""
     units: list[Unit]
     actors: int
     judges: int
     scorers: int
+    """These three are the most that are of use. A cluster may have room for fewer."""
+    exact: bool
+    """The user chose the number, so it may exceed the number of CPUs."""
 
 
 def default_actors(rows: int, cap: int, room: int) -> int:

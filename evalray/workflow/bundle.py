@@ -1,17 +1,15 @@
 """A workflow's code, packed for a process that does not have it on its path."""
 
-import ast
 import pickle
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from ray import cloudpickle
 
-from evalray.core import fingerprint_project as project
 from evalray.core.errors import UsageError
 from evalray.core.fingerprint import fingerprint, project_modules
+from evalray.core.project_sources import read_sources, write_sources
 
 _UPLOADED = {"working_dir_files", "py_modules_files"}
 
@@ -35,35 +33,12 @@ class Bundle:
                 "Define it at the top of a module that is imported, not run."
             ) from error
         modules = [each for each in project_modules(kind) if each.__name__ != "__main__"]
-        return cls(_sources(each.__name__ for each in modules), pickled, fingerprint([kind, modules]))
+        return cls(read_sources(each.__name__ for each in modules), pickled, fingerprint([kind, modules]))
 
     def load(self, folder: Path) -> type:
-        for name, source in self.files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(source)
+        write_sources(self.files, folder)
         # The copy in a working_dir goes first, since it has its data files beside it. The node's goes last.
         uploaded = [entry for entry in sys.path if _UPLOADED.intersection(Path(entry).parts)]
         sys.path[:0] = [*uploaded, str(folder)]
         kind: type = pickle.loads(self.pickled)
         return kind
-
-
-def _sources(names: Iterable[str]) -> dict[str, bytes]:
-    """The project's files that importing `names` may run, by their place on an import path."""
-    files: dict[str, bytes] = {}
-    pending = [module for name in names for module in project.locate(name)]
-    while pending:
-        module = pending.pop()
-        if module.file is None or not module.file.endswith(".py"):
-            continue
-        parts = module.name.split(".") + ["__init__"] * (module.package == module.name)
-        place = f"{PurePosixPath(*parts)}.py"
-        if place not in files:
-            files[place] = Path(module.file).read_bytes()
-            try:
-                tree = ast.parse(files[place], module.file)
-            except SyntaxError as error:
-                raise UsageError(f"{module.file}, line {error.lineno}: {error.msg}.") from None
-            imported = project.imports_in(tree, module.package)
-            pending += [found for name in imported for found in project.locate(name)]
-    return files
