@@ -10,9 +10,9 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
 
-from evalray.core.errors import DatasetError
+from evalray.core.errors import DatasetError, StoreError
 from evalray.core.secrets import redact
-from evalray.datasets.locations import explain, missing_bucket, open_uri, public
+from evalray.datasets.locations import explain, is_outage, missing_bucket, open_uri, public
 from evalray.datasets.records import shown
 
 FORMATS = {
@@ -70,7 +70,8 @@ def find_files(location: str) -> list[DataFile]:
     except DatasetError:
         raise
     except (OSError, ValueError, ImportError, pa.ArrowException) as error:
-        raise DatasetError(f"{name}: cannot be opened: {shown(explain(error), 300)}.") from None
+        kind = StoreError if is_outage(error) else DatasetError
+        raise kind(f"{name}: cannot be opened: {shown(explain(error), 300)}.") from None
     if readable := [file for file in files if file.format]:
         return readable
     problem = "the folder holds no dataset file" if is_folder else "no dataset file matches"

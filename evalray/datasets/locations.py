@@ -15,6 +15,7 @@ _SECRET_OPTION = re.compile(r"(?<=[?&])(?:sig|\w*(?:key|secret|token|password)\w
 _REFUSED = re.compile(
     r"AWS Error (ACCESS_DENIED|SIGNATURE_DOES_NOT_MATCH|INVALID_ACCESS_KEY_ID|ExpiredToken|InvalidToken)"
 )
+_OUTAGE = re.compile(r"AWS Error (NETWORK_CONNECTION|SERVICE_UNAVAILABLE|SLOW_DOWN|INTERNAL_FAILURE)")
 
 
 def public(location: str) -> str:
@@ -42,6 +43,11 @@ def open_uri(uri: str) -> tuple[FileSystem, str]:
 
 def is_refusal(error: Exception) -> bool:
     return bool(_REFUSED.search(str(error)))
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the same request may work later."""
+    return bool(_OUTAGE.search(str(error)))
 
 
 def explain(error: Exception) -> str:

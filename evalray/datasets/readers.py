@@ -9,14 +9,14 @@ from typing import Any
 import pyarrow as pa
 from pydantic import BaseModel
 
-from evalray.core.errors import DatasetError
+from evalray.core.errors import DatasetError, StoreError
 from evalray.core.secrets import redact
 from evalray.core.source import Source
 from evalray.datasets.csv_files import read_csv
 from evalray.datasets.files import DataFile, find_files
 from evalray.datasets.hub import locate
 from evalray.datasets.json_files import read_json, read_json_lines
-from evalray.datasets.locations import public
+from evalray.datasets.locations import explain, is_outage, public
 from evalray.datasets.records import Derived, Origin, Record, shown
 from evalray.datasets.tables import read_arrow, read_dataframe, read_parquet, read_ray_dataset
 
@@ -84,6 +84,8 @@ def _read_files(locations: Iterable[Any], source: Source) -> Iterator[Record]:
         try:
             yield from _READERS[file.format](file, source)
         except (OSError, pa.ArrowException) as error:
+            if is_outage(error):
+                raise StoreError(f"{file.name}: cannot be read: {explain(error)}.") from None
             raise DatasetError(
                 f"{file.name}: cannot be read: {shown(redact(str(error)).rstrip('. '), 300)}. "
                 "Check that the file is whole and readable, and is what its name says."

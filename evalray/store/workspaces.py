@@ -76,6 +76,7 @@ def _packed(source: str) -> bytes:
 
 
 def _portable(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    if member.isdev():
-        return None
-    return member.replace(mode=0o755 if member.isdir() else member.mode, uid=0, gid=0, uname="", gname="")
+    if member.isdir():
+        member.mode = 0o755
+    member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+    return None if member.isdev() else member

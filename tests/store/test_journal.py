@@ -45,6 +45,15 @@ def test_a_stateless_task_that_runs_twice_leaves_one_part(tmp_path):
     assert stored(tmp_path / "parts/1/stateless", "value") == [(1.0,)]
 
 
+def test_the_scores_of_stateless_tasks_are_merged_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(journal, "MERGE_FILES", 4)
+    for block in range(16 + 1):
+        commit_part(Folder(tmp_path), 1, str(block), table("scores", [{"value": block}]))
+
+    assert len(list(tmp_path.rglob("*.*"))) == 2
+    assert sorted(stored(tmp_path / "parts/1/stateless", "value")) == [(n,) for n in range(17)]
+
+
 def test_secrets_reach_neither_rows_nor_the_manifest(tmp_path, monkeypatch):
     secret = 'sk-"0123456789abcdef'
     monkeypatch.setenv("SOME_API_KEY", secret)

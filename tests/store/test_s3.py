@@ -1,0 +1,186 @@
+"""Every command with its data and its run in a real S3 server."""
+
+import json
+import os
+import shutil
+import subprocess
+import uuid
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from evalray import Run
+from evalray.core.errors import StoreError, UsageError
+from evalray.store import journal, lease
+from evalray.store.folder import Folder
+from evalray.store.writer import RunWriter
+from tests.store.launches import Launch, numbered
+from tests.support.endpoint import Response, echo
+from tests.support.projects import evalray, write
+from tests.support.relay import Relay
+from tests.support.s3 import ACCESS_KEY, SECRET_KEY
+
+pytestmark = pytest.mark.slow
+
+CASES = "".join(json.dumps({"id": n, "input": f"q{n}", "target": f"q{n}"}) + "\n" for n in "abcd")
+DIRECT = "run --inline --task generate --model openai/m --evaluator exact"
+
+
+@pytest.fixture
+def home(s3, monkeypatch, _own_settings_and_folder):
+    """A new folder in the bucket, which holds cases.jsonl."""
+    for name, value in s3.environment.items():
+        monkeypatch.setenv(name, value)
+    uri = s3.uri(uuid.uuid4().hex)
+    Folder(uri).write_bytes("cases.jsonl", CASES.encode())
+    return uri
+
+
+def test_every_command_works_on_s3(home, serve):
+    failing = {"qd"}
+    server = serve(lambda request: Response(400, "no") if echo(request) in failing else echo(request))
+    task = f"{{func: generate, dataset: '{home}/*.jsonl', evaluators: [exact]}}"
+    write({"job.yaml": f"models: [openai/m]\ntasks: {{inline: {{copy: {task}}}}}"})
+    evalray(f"run job.yaml --inline --out {home}/a", 1)
+    failing.clear()
+    evalray(f"run job.yaml --inline --out {home}/a --report {home}/junit.xml")
+    assert Counter(map(echo, server.requests)) == {"qa": 1, "qb": 1, "qc": 1, "qd": 2}
+
+    evalray(f"run job.yaml --inline --out {home}/b --against {home}/a --margin 1")
+    evalray(f"score {home}/a --inline --evaluator f1")
+    evalray(f"report {home}/a -o {home}/report.json?region=us-east-1")
+    evalray(f"report {home}/a -o {home}/report.html")
+    evalray(f"gate {home}/a --threshold exact=1")
+    folder = Folder(home)
+    folder.write_bytes("labels.csv", b"id,label\na,1\nb,1\nc,0\nd,1\n")
+    compared = evalray(f"compare {home}/a {home}/b --format json")
+    agreed = evalray(f"agreement {home}/a --evaluator exact --labels {home}/labels.csv")
+    counted = evalray(f"query {home}/a 'SELECT count(*) AS n FROM results' --format json")
+
+    summary = json.loads(folder.read_bytes("report.json"))["summary"]
+    assert {entry["evaluator"]: entry["mean"] for entry in summary} == {"exact": 1, "f1": 1}
+    assert b"<testsuite" in folder.read_bytes("junit.xml")
+    assert json.loads(compared.stdout)["comparisons"][0]["pairs"] == 4
+    assert "75" in agreed.stdout
+    assert "8" in counted.stdout
+    assert folder.files("a/parts") == folder.files("a/lease") == []
+    assert os.listdir() == ["job.yaml"]
+
+
+@pytest.mark.parametrize(
+    "command", [f"{DIRECT} --dataset cases.jsonl --out {{}}", f"{DIRECT} --dataset {{}}.jsonl", "report {}"]
+)
+def test_wrong_keys_and_a_missing_bucket_are_named_before_any_call(home, serve, command):
+    server = serve()
+    write({"cases.jsonl": CASES})
+    wrong = evalray(command.format(home.replace("://", f"://{ACCESS_KEY}:hunter2@") + "/x"), 2).stderr
+    absent = evalray(command.format("s3://no-such-bucket/x"), 2).stderr
+
+    assert "Check AWS_ACCESS_KEY_ID" in wrong
+    assert "hunter2" not in wrong
+    assert 'there is no bucket "no-such-bucket"' in absent
+    assert server.requests == []
+
+
+def test_a_store_that_is_down_is_a_failure_to_retry_and_not_a_bad_job(home, s3, monkeypatch):
+    with Relay(s3) as closed:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", closed.endpoint)
+    failure = evalray(f"run --inline --dataset {home}/cases.jsonl --output target --evaluator exact", 1)
+    assert "S3 cannot be reached" in failure.stderr
+
+
+def test_keys_in_a_uri_are_used_and_neither_stored_nor_shown(home, serve, monkeypatch):
+    serve()
+    folder, keyed = Folder(home), home.replace("://", f"://{ACCESS_KEY}:{SECRET_KEY}@")
+    with monkeypatch.context() as keyless:
+        keyless.delenv("AWS_ACCESS_KEY_ID")
+        keyless.delenv("AWS_SECRET_ACCESS_KEY")
+        shown = evalray(f"{DIRECT} --dataset {keyed}/cases.jsonl --out {keyed}/run --format json").output
+        shown += evalray(f"gate {keyed}/run --threshold exact=1 --report {keyed}/gate.md").output
+
+    assert f"{home}/run" in shown
+    assert SECRET_KEY not in shown
+    assert SECRET_KEY.encode() not in folder.read_bytes("run/run.json") + folder.read_bytes("gate.md")
+
+
+def test_a_second_writer_is_refused_and_one_that_was_replaced_changes_nothing(home, monkeypatch):
+    monkeypatch.setattr(lease, "BEAT_SECONDS", 3600)
+    run = f"{home}/run"
+    with RunWriter(Folder(run), print) as silent:
+        Launch().begin(silent)
+        with pytest.raises(UsageError, match="is being written by process"):
+            Launch().run(run)
+        monkeypatch.setattr(lease.Holder, "is_known_dead", True)
+        Launch().run(run)
+        with pytest.raises(StoreError, match="another writer took over"):
+            silent.finish()
+    assert (Run.open(run).status, len(Run.open(run).outcomes())) == ("finished", 8)
+
+
+def test_an_interrupted_run_has_few_parts_and_a_report_fetches_each_once(home, s3, monkeypatch):
+    monkeypatch.setattr(journal, "MERGE_FILES", 4)
+    run, cases = f"{home}/run", numbered(16 + 4 + 1)
+    Launch(cases, commit_rows=1).run(run, finish=False)
+    parts = [entry.path for entry in Folder(run).files("parts")]
+    with Relay(s3) as relay, monkeypatch.context() as relayed:
+        relayed.setenv("AWS_ENDPOINT_URL", relay.endpoint)
+        [entry] = json.loads(evalray(f"report {run} --format json").stdout)["summary"]
+
+    assert len([path for path in parts if "/outcomes-" in path]) == 3
+    assert entry["scored"] == 21
+    fetches = [path for method, path in relay.requests if method == "GET" and "/parts/" in path]
+    assert len(fetches) == len(parts)
+    assert Launch(cases).run(run).ran == []
+
+
+JOB = """
+    models: [openai/m]
+    save_examples: true
+    tasks:
+      inline:
+        read:
+          func: s3_notes:read
+          sandbox: local
+          workspace: project
+          evaluators: [exact]
+          samples: {inline: [{id: a, input: a, target: hello}, {id: b, input: b, target: hello}]}
+"""
+NOTES = """
+    from evalray import Task, task
+    from evalray.sandbox.session import current_sandbox
+    from evalray.solvers import generate
+
+    async def greet(state):
+        state.output = (await current_sandbox().exec(["./link"])).stdout.strip()
+
+    @task
+    def read(dataset, config):
+        metadata = {key: config["metadata"][key] for key in ("save_examples", "examples_dir")}
+        return Task(solver=[generate(), greet], metadata=metadata)
+"""
+
+
+def test_a_workspace_travels_through_the_run_and_counts_by_its_content(home, serve, s3, monkeypatch):
+    server = serve()
+    write({"first/job.yaml": JOB, "s3_notes.py": NOTES, "first/project/greet": "#!/bin/sh\necho hello\n"})
+    Path("first/project/greet").chmod(0o755)
+    Path("first/project/link").symlink_to("greet")
+    subprocess.run(["cp", "-a", "first", "second"], check=True)
+    begin = RunWriter.begin
+
+    def begin_without_the_folder(*arguments, **options):
+        shutil.rmtree("first/project", ignore_errors=True)
+        begin(*arguments, **options)
+
+    monkeypatch.setattr(RunWriter, "begin", begin_without_the_folder)
+    with Relay(s3) as relay, monkeypatch.context() as relayed:
+        relayed.setenv("AWS_ENDPOINT_URL", relay.endpoint)
+        evalray(f"run first/job.yaml --inline --out {home}/run")
+    evalray(f"run second/job.yaml --inline --out {home}/run")
+
+    assert [result.output for result in Run.open(f"{home}/run").results()] == ["hello"] * 2
+    assert len(server.requests) == 2
+    assert len([path for method, path in relay.requests if method == "GET" and "/workspaces/" in path]) == 1
+    assert Folder(home).files("run/workspaces") == []
+    assert len([each for each in Folder(home).files("run/examples") if each.path.endswith("/greet")]) == 2
