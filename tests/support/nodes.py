@@ -30,7 +30,7 @@ class Node:
     """`metrics` is the URL of its Prometheus page."""
 
     def __init__(self, ip, flags, environment, folder, private=()):
-        ports = dict(zip((*_PORTS, *_AGENT_PORTS), _free_ports(6), strict=True))
+        self._ports = ports = dict(zip((*_PORTS, *_AGENT_PORTS), _free_ports(6), strict=True))
         self.ip = ip
         self.metrics = f"http://{ip}:{ports['metrics-export']}/metrics"
         self._log = folder / f"node-{ip}.log"
@@ -54,10 +54,32 @@ class Node:
 
     def wait(self):
         deadline = time.monotonic() + _START_SECONDS
+        announced = False
         while _READY not in (log := self._log.read_text()):
             if self._process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"ray start failed:\n{log}")
+            announced = announced or self._announce_ports()
             time.sleep(0.2)
+
+    def _announce_ports(self):
+        """A raylet gives its agents a fixed 15 s to record their ports, too few on a loaded machine."""
+        from ray import _raylet
+
+        flags = {}
+        with suppress(psutil.Error):
+            for child in psutil.Process(self._process.pid).children():
+                if child.name() == "raylet":
+                    flags = dict(flag.split("=", 1) for flag in child.cmdline() if "=" in flag)
+        if "--node_id" not in flags:
+            return False
+        for record, port in {
+            _raylet.METRICS_AGENT_PORT_NAME: "dashboard-agent-grpc",
+            _raylet.METRICS_EXPORT_PORT_NAME: "metrics-export",
+            _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME: "dashboard-agent-listen",
+            _raylet.RUNTIME_ENV_AGENT_PORT_NAME: "runtime-env-agent",
+        }.items():
+            _raylet.persist_port(flags["--session_dir"], flags["--node_id"], record, self._ports[port])
+        return True
 
     def kill(self):
         """As a power cut would. SIGTERM would drain the node for up to 30 seconds."""
@@ -137,7 +159,7 @@ def _settings(home, report_port):
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # or no worker joins
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         # On a loaded machine Ray would give up on its own processes. A killed node still fails at once.
-        "RAY_raylet_start_wait_time_s": str(_START_SECONDS),
+        "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": str(_START_SECONDS),
         "RAY_DASHBOARD_STARTUP_TIMEOUT_S": str(_START_SECONDS),
         "RAY_agent_register_timeout_ms": str(_START_SECONDS * 1000),
         "RAY_worker_register_timeout_seconds": str(_START_SECONDS),
