@@ -1,6 +1,5 @@
 """From a manifest's dataset to a Source. Nothing is read until the run's one pass over it."""
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from evalray.config.rows import RowReader, Sample, from_cell
 from evalray.core.errors import DatasetError, UsageError
 from evalray.core.source import Source
 from evalray.core.values import as_text
+from evalray.datasets.files import is_one_file
 from evalray.datasets.hub import is_on_hub, locate
 from evalray.datasets.readers import read_records
 from evalray.datasets.records import Derived, Origin, Record, RowError
@@ -64,11 +64,15 @@ def _records(entry: TaskEntry, path: str | None, split: str | None, own: bool = 
         origin = Origin(f'Task "{entry.id}"', "sample")
         return ((origin, number, _row(sample)) for number, sample in enumerate(dataset.samples or (), 1))
     subset, revision = (dataset.subset, dataset.revision) if own else (None, None)
-    if not is_on_hub(path) and os.path.isfile(path):
+    if (subset or split) and _is_file(path):
         # One file stands for its split, so that a job takes a download as well as the whole repository.
         subset = split = None
     files, input_ = locate(path, subset, split, revision), dataset.fields.input if dataset.fields else None
     return read_records(Source(files, input_, encoding=dataset.encoding, whole_row=True))
+
+
+def _is_file(path: str) -> bool:
+    return not is_on_hub(path) and is_one_file(path)
 
 
 def _row(sample: SampleEntry) -> dict[str, Any]:
@@ -93,7 +97,7 @@ def _examples(
         return None
     own = options.path is None or options.path in paths
     path = options.path or (paths[0] if paths else None)
-    if options.split and (path is None or os.path.isfile(path)) and own:
+    if options.split and (path is None or _is_file(path)) and own:
         raise DatasetError(
             f'Task "{entry.id}": few_shot asks for the split "{options.split}", but the dataset has no '
             "splits. Point it at a folder or at hf://, or set few_shot.path."

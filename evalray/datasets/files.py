@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
@@ -49,10 +50,31 @@ class DataFile:
         return self.system.open_input_stream(self.path, compression=self.compression, buffer_size=1 << 20)
 
 
+def shown_location(location: str) -> str:
+    return shown(redact(public(location)), 300)
+
+
+@contextmanager
+def opening(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DatasetError:
+        raise
+    except (OSError, ValueError, ImportError, pa.ArrowException) as error:
+        kind = StoreError if is_outage(error) else DatasetError
+        raise kind(f"{name}: cannot be opened: {shown(explain(error), 300)}.") from None
+
+
+def is_one_file(location: str) -> bool:
+    with opening(shown_location(location)):
+        system, path, _ = _resolve(location)
+        return bool(system.get_file_info(path).type == FileType.File)
+
+
 def find_files(location: str) -> list[DataFile]:
     """The files at `location`, in order of their paths. There is at least one."""
-    name = shown(redact(public(location)), 300)
-    try:
+    name = shown_location(location)
+    with opening(name):
         system, path, prefix = _resolve(location)
         info = system.get_file_info(path)
         if info.type == FileType.File:
@@ -67,11 +89,6 @@ def find_files(location: str) -> list[DataFile]:
             DataFile(shown(prefix + each if prefix else _local_name(each, location), 300), system, each)
             for each in sorted(set(found))
         ]
-    except DatasetError:
-        raise
-    except (OSError, ValueError, ImportError, pa.ArrowException) as error:
-        kind = StoreError if is_outage(error) else DatasetError
-        raise kind(f"{name}: cannot be opened: {shown(explain(error), 300)}.") from None
     if readable := [file for file in files if file.format]:
         return readable
     problem = "the folder holds no dataset file" if is_folder else "no dataset file matches"

@@ -9,7 +9,9 @@ from urllib.parse import parse_qsl, unquote
 
 from evalray.core.errors import DatasetError
 from evalray.core.secrets import redact
+from evalray.datasets.files import shown_location
 from evalray.datasets.hub_layout import matching, split_files
+from evalray.datasets.mirror import Mirror
 from evalray.datasets.records import shown
 
 _FORM = "hf://datasets/OWNER/NAME[@REVISION][/FILES][?subset=NAME&split=NAME]"
@@ -36,10 +38,12 @@ def locate(
     location: str, subset: str | None = None, split: str | None = None, revision: str | None = None
 ) -> list[str]:
     """Where the rows are. From the Hub, only the files that are asked for are fetched, into its cache."""
-    name = shown(redact(location), 300)
+    name = shown_location(location)
     if not is_on_hub(location):
         if not (subset or split):
             return [location]
+        if "://" in location:
+            return split_files(name, Mirror(location, name), subset, split)
         folder = Path(location).expanduser()
         if not folder.is_dir():
             raise DatasetError(f"{name}: there is no such folder. A subset or split needs one, or hf://.")

@@ -13,10 +13,10 @@ from evalray.core.errors import DatasetError, StoreError
 from evalray.core.secrets import redact
 from evalray.core.source import Source
 from evalray.datasets.csv_files import read_csv
-from evalray.datasets.files import DataFile, find_files
+from evalray.datasets.files import DataFile, find_files, shown_location
 from evalray.datasets.hub import locate
 from evalray.datasets.json_files import read_json, read_json_lines
-from evalray.datasets.locations import explain, is_outage, public
+from evalray.datasets.locations import explain, is_outage
 from evalray.datasets.records import Derived, Origin, Record, shown
 from evalray.datasets.tables import read_arrow, read_dataframe, read_parquet, read_ray_dataset
 
@@ -54,7 +54,7 @@ def read_records(source: Source) -> Iterator[Record]:
 def describe(source: Source) -> str:
     """The dataset as a whole, for a message."""
     if isinstance(source.data, str | os.PathLike):
-        return shown(redact(public(os.fspath(source.data))), 300)
+        return shown_location(os.fspath(source.data))
     return source.data.name if isinstance(source.data, Derived) else _IN_MEMORY
 
 

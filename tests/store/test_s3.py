@@ -17,7 +17,7 @@ from evalray.store.folder import Folder
 from evalray.store.writer import RunWriter
 from tests.store.launches import Launch, numbered
 from tests.support.endpoint import Response, echo
-from tests.support.projects import evalray, write
+from tests.support.projects import evalray, hub_card, write
 from tests.support.relay import Relay
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY
 
@@ -66,6 +66,22 @@ def test_every_command_works_on_s3(home, serve):
     assert "8" in counted.stdout
     assert folder.files("a/parts") == folder.files("a/lease") == []
     assert os.listdir() == ["job.yaml"]
+
+
+def test_splits_and_examples_are_found_in_a_folder_and_one_file_stands_for_its_split(home, serve):
+    server, folder = serve(), Folder(home)
+    folder.write_bytes("hub/README.md", hub_card({"main": ["train", "test"]}).encode())
+    folder.write_bytes("hub/main/train-0.jsonl", b'{"input": "Worked", "target": "out"}')
+    folder.write_bytes("hub/main/test-0.jsonl", b'{"input": "Asked"}')
+    whole = {"path": f"{home}/hub", "few_shot": {"count": 1, "split": "train"}}
+    datasets = {"whole": whole, "file": {"path": f"{home}/hub/main/test-0.jsonl"}}
+    tasks = {
+        name: {"func": "generate", "dataset": {**each, "subset": "main", "split": "test"}}
+        for name, each in datasets.items()
+    }
+    write({"job.yaml": json.dumps({"models": ["openai/m"], "tasks": {"inline": tasks}})})
+    evalray("run job.yaml --inline")
+    assert sorted(map(echo, server.requests)) == ["Asked", "Worked\nout\n\nAsked"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,107 @@
+"""How long an interrupted run on S3 takes to report, and to make a resume's first call.
+
+    python -m benchmarks.interrupted [COMMITS] [WRITERS] [DELAY]
+
+Making the commits would take hours, so the files that they leave after merging are written directly.
+Each commit holds one outcome and its score. Every request to S3 is held up for DELAY seconds.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from benchmarks.workloads import EVALRAY
+from evalray.store.cases import chunks
+from evalray.store.folder import Folder
+from evalray.store.journal import MERGE_FILES
+from evalray.store.layout import parts_directory
+from evalray.store.manifest import read_manifest
+from evalray.store.parallel import for_each
+from evalray.store.schema import SCHEMAS
+from tests.support.endpoint import Endpoint, Response
+from tests.support.relay import Relay
+from tests.support.s3 import S3
+
+LEFT_TO_DO = 10
+
+
+def merged_sizes(commits: int) -> Iterator[int]:
+    """The commits in each file that one writer is left with."""
+    size = 1
+    while commits:
+        commits, files = divmod(commits, MERGE_FILES)
+        yield from [size] * files
+        size *= MERGE_FILES
+
+
+def write_parts(folder: Folder, commits: int, writers: int) -> int:
+    [cell] = read_manifest(folder).cells
+    [evaluator] = cell.evaluators
+    cases = pa.concat_tables(map(folder.read_table, chunks(folder, cell.dataset)))
+    shared = {"task": cell.task, "model": cell.model, "variant": cell.variant, "epoch": 0, "launch": 1}
+    judged = {"evaluator": evaluator.name, "evaluator_fingerprint": evaluator.fingerprint}
+    tables = {
+        "outcomes": shared | {"cell_fingerprint": cell.fingerprint, "status": "ok"},
+        "scores": shared | judged | {"status": "scored", "value": 1.0},
+    }
+    parts, start = [], 0
+    for writer in range(writers):
+        for size in merged_sizes(commits // writers):
+            parts.append((writer, start, size))
+            start += size
+
+    def write(part: tuple[int, int, int]) -> None:
+        writer, start, size = part
+        for name, columns in tables.items():
+            rows = [
+                row | columns | {"outcome_id": row["case_id"]} for row in cases.slice(start, size).to_pylist()
+            ]
+            path = f"{parts_directory(1, str(writer))}/{name}-{start}.parquet"
+            folder.write_table(path, pa.Table.from_pylist(rows, SCHEMAS[name]))
+
+    for_each(write, parts, 4)
+    return len(parts) * len(tables)
+
+
+def main(commits: int = 100_000, writers: int = 8, delay: float = 0.03) -> None:
+    calls: list[float] = []
+
+    def refuse(request: object) -> Response:
+        calls.append(time.monotonic())
+        return Response(401, "Refused, which stops the run.")
+
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        S3(Path(scratch, "s3")) as s3,
+        Relay(s3, delay) as relay,
+        Endpoint(refuse) as model,
+    ):
+        os.environ.update(s3.environment, OPENAI_BASE_URL=model.url, OPENAI_API_KEY="none")
+        data, out = Path(scratch, "cases.jsonl"), s3.uri("run")
+        rows = ({"input": f"question {n}", "target": str(n)} for n in range(commits + LEFT_TO_DO))
+        data.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        run = [EVALRAY, "run", "--inline", "--task", "generate", "--model", "openai/m"]
+        run += ["--dataset", data, "--evaluator", "exact", "--out", out]
+        subprocess.run(run, capture_output=True, check=False)
+        print(f"{write_parts(Folder(out), commits, writers):,} files")
+
+        os.environ["AWS_ENDPOINT_URL"] = relay.endpoint
+        began = time.monotonic()
+        [entry] = json.loads(subprocess.check_output([EVALRAY, "report", out, "--format", "json"]))["summary"]
+        seconds = time.monotonic() - began
+        print(f"report: {seconds:.1f} s, {len(relay.requests):,} requests, {entry['scored']:,} scored")
+        calls.clear()
+        began = time.monotonic()
+        subprocess.run(run, capture_output=True, check=False)
+        print(f"first call of a resume: {calls[0] - began:.1f} s")
+
+
+if __name__ == "__main__":
+    main(*map(json.loads, sys.argv[1:]))
