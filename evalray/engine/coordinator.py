@@ -90,8 +90,9 @@ class Coordinator:
             self._bury(worker)
             self._crashes.lost(worker)
 
-    def busy(self) -> bool:
-        return not all(state.idle for state in self._workers.values())
+    def has_work_out(self) -> bool:
+        """Some live worker holds a block, if only to load a model for it."""
+        return any(state.units or not state.idle for state in self._workers.values())
 
     def leave(self, worker: str, report: Report) -> None:
         self.sync(worker, report)
@@ -200,7 +201,7 @@ class Coordinator:
             notes,
             self._stop,
             dropped=list(dict.fromkeys(self._dropped.values())),
-            busy=self.busy(),
+            busy=not all(state.idle for state in self._workers.values()),
             workers=len(self._claimants),
             deaths=self._crashes.deaths,
             abandoned_threads=counts["threads"],

@@ -112,7 +112,7 @@ class ChangingPlacement(Placement):
             self._sized_for = self._nodes
         # An actor that has nowhere to restart keeps its tickets, and the pipeline would never end.
         with suppress(RayError):  # The monitor reports a coordinator that has gone.
-            if not self.lost_node or self._coordinator.busy():
+            if not self.lost_node or self._coordinator.has_work_out():
                 self._last_busy = now
         return now - self._last_busy < _STALLED
 

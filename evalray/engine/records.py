@@ -30,6 +30,8 @@ class Recorder:
         return [self._cell(cell, scratch) for cell in plan.cells]
 
     def evaluator(self, evaluator: Evaluator[Any, Any], *, added: bool = False) -> EvaluatorRecord:
+        if evaluator.resources is not None:
+            evaluator.with_options(resources=evaluator.resources)  # Checks what a class sets for itself.
         evaluator.prepare()
         return EvaluatorRecord(
             name=evaluator.get_name(),
