@@ -3,7 +3,6 @@
 import asyncio
 import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -38,7 +37,8 @@ class _Copy:
             return bool(self._path)
 
 
-_copies: OrderedDict[tuple[Folder, str, str], _Copy] = OrderedDict()
+_copies: dict[tuple[Folder, str, str], _Copy] = {}
+"""The one that was used longest ago comes first."""
 _lock = threading.Lock()
 
 
@@ -57,5 +57,5 @@ def _copy_of(key: tuple[Folder, str, str]) -> _Copy:
     with _lock:
         copy = _copies[key] = _copies.pop(key, None) or _Copy()
         if len(_copies) > _MOST_KEPT:
-            _copies.popitem(last=False)
+            del _copies[next(iter(_copies))]
     return copy
