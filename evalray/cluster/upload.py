@@ -43,11 +43,11 @@ class Upload:
         if not missing:
             return
         top = next((each for each in (missing[0], *missing[0].parents) if each in self._left), missing[0])
-        needed = Path(os.path.commonpath(missing))
+        needed = shlex.quote(self._name(Path(os.path.commonpath(missing))))
         others = f" (and {len(missing) - 1:,} more)" if len(missing) > 1 else ""
         raise UsageError(
             f"The job needs {self._name(missing[0])}{others}, which would not reach the cluster: "
-            f"{self._left.get(top, 'it is left out')}. Send it with --include {shlex.quote(self._name(needed))}, "
+            f"{self._left.get(top, 'it is left out')}. Send it with --include {needed}, "
             "or put it on a store such as S3 and give its URI."
         )
 
