@@ -101,7 +101,7 @@ def analysis(folder: Path, size: int = 500_000) -> list[Figure]:
     return figures
 
 
-def cost(folder: Path, size: int = 30_000) -> list[Figure]:
+def cost(folder: Path, size: int = 100_000) -> list[Figure]:
     """CPU time and bytes for each further call, from the difference to a run a tenth of the size."""
     small, large = measure(folder / "small", size // 10 or 1), measure(folder / "large", size)
     calls = size - size // 10
