@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 import ray
+from ray._private import ray_constants
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 from evalray.engine.job import Resources
@@ -93,9 +94,13 @@ class Request:
             ray.cancel(self._waiting.pop())
 
     def is_refused(self) -> bool:
-        """Whether the autoscaler reports that none of its kinds of node would do."""
-        messages = import_module("ray.core.generated.autoscaler_pb2")
+        """Whether there is no autoscaler, or it reports that none of its kinds of node would do."""
         client = internal_kv_get_gcs_client()
+        report = client.internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS.encode(), None) or b""
+        # Where nothing can add nodes, Ray's report makes each node a kind of its own.
+        if f"node_{ray.get_runtime_context().get_node_id()}".encode() in report:
+            return True
+        messages = import_module("ray.core.generated.autoscaler_pb2")
         state = messages.GetClusterStatusReply.FromString(client.get_cluster_status()).autoscaling_state
         asked = dict(self._resources)
         return any(dict(each.resources_bundle) == asked for each in state.infeasible_resource_requests)
