@@ -221,7 +221,7 @@ def _resize(executor: Any, size: Callable[[Stage], int]) -> bool:
         for pool in operator.get_autoscaling_actor_pools():
             wanted = size("judges" if actors.RunJudges.__name__ in operator.name else "actors")
             if wanted > pool.min_size():
-                pool._config = replace(pool._config, min_size=wanted, max_size=wanted)
+                pool._config = replace(pool._config, min_size=wanted, initial_size=wanted, max_size=wanted)
         if actors.run_evaluators.__name__ in operator.name:
             for caps in [each._concurrency_caps for each in policies if hasattr(each, "_concurrency_caps")]:
                 caps[operator] = size("scorers")
