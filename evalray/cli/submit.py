@@ -53,9 +53,7 @@ def submit(
     \b
       evalray submit jobs/sweep.yaml --out s3://evals/sweep --address http://head:8265
     """
-    from evalray.cli.submission import Submission
     from evalray.cluster.jobs import Jobs, dashboard_url
-    from evalray.cluster.runtime_env import given_variables, read_runtime_env, with_variables
 
     is_new = bool(arguments or env or include or runtime_env or dry_run or detach)
     if is_new + (attach is not None) + (stop is not None) > 1:
@@ -64,6 +62,10 @@ def submit(
         return _stop(Jobs(dashboard_url(address)), stop)
     if attach is not None:
         return _follow(Jobs(dashboard_url(address)), attach)
+
+    from evalray.cli.submission import Submission
+    from evalray.cluster.runtime_env import given_variables, read_runtime_env, with_variables
+
     surroundings = with_variables(read_runtime_env(runtime_env), given_variables(env))
     submission = Submission.of(arguments, surroundings, include)
     with tempfile.TemporaryDirectory(prefix="evalray-") as scratch:

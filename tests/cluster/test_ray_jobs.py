@@ -41,7 +41,9 @@ def cluster(tmp_path_factory, s3, test_data):
             "GSM8K": s3.uri("gsm8k/test.jsonl"),
         }
         with Nodes(tmp_path_factory.mktemp("nodes"), environment=s3.environment | settings) as nodes:
-            workers = [nodes.add(cpus=1), nodes.add(cpus=1)]
+            # Each node deletes a job's folder before it unpacks it, so they cannot share one.
+            unpacked = Path(nodes.environment["RAY_TMPDIR"], "ray/session_latest/runtime_resources")
+            workers = [nodes.add(cpus=1, private=[unpacked]) for _ in range(2)]
             # A user's machine has the token and none of the nodes' keys.
             client = {name: value for name, value in nodes.environment.items() if name not in settings}
             client = {name: value for name, value in client.items() if not name.startswith("AWS_")}
@@ -50,8 +52,8 @@ def cluster(tmp_path_factory, s3, test_data):
 
 
 def start(cluster, *command, **variables):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(list(map(str, command)), env=cluster.client | variables, **pipes)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(list(map(str, command)), env=cluster.client | variables, text=True, **pipes)
 
 
 def ended(process, code):
@@ -155,6 +157,10 @@ def test_a_wrong_token_or_job_is_bad_usage(cluster):
     assert 'There is no job "a"' in ended(unknown, 2).stderr
 
 
+# The command, loaded and waiting for its input to close. On a busy machine a run ends before it has loaded.
+ON_CUE = "import sys, evalray.cluster.jobs, evalray.cli.main as cli; sys.stdin.read(); cli.main()"
+
+
 def test_a_stopped_job_resumes_and_outlives_a_worker_node(cluster, s3):
     """Last, as it leaves the cluster with one worker."""
     referee = cluster.referee
@@ -165,15 +171,17 @@ def test_a_stopped_job_resumes_and_outlives_a_worker_node(cluster, s3):
     sent = ended(submit(cluster, *run, "--detach"), 0)
     job = sent.stdout.strip()
     assert "sending this one" not in sent.stderr
+    stopping = start(cluster, sys.executable, "-c", ON_CUE, "submit", "--stop", job)
     leaving, staying = submit(cluster, "--attach", job), submit(cluster, "--attach", job)
     assert leaving.stdout.readline()
     leaving.send_signal(signal.SIGINT)
     assert f"--stop {job}" in ended(leaving, 130).stderr
     wait_until(lambda: referee.stats()["answered"] > 100, 300)
-    ended(submit(cluster, "--stop", job), 0)
-    assert "was stopped" in ended(staying, 130).stderr
+    ended(stopping, 0)
+    followed = ended(staying, 130)
+    assert "was stopped" in followed.stderr and "Interrupted" in followed.stdout, followed.stdout
     before = referee.stats()["answered"]
-    assert before < 900
+    assert before < 900, followed.stdout
 
     again = ray_job_submit(cluster, "evalray", "run", *run)
     wait_until(lambda: referee.stats()["answered"] > before + 200 or again.poll() is not None, 300)
