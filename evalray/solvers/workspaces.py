@@ -55,7 +55,7 @@ async def case_workspace(metadata: Mapping[str, Any]) -> Workspace:
 
 def _copy_of(key: tuple[Folder, str, str]) -> _Copy:
     with _lock:
-        copy = _copies[key] = _copies.pop(key, None) or _Copy()
+        copy = _copies[key] = _copies.pop(key) if key in _copies else _Copy()
         if len(_copies) > _MOST_KEPT:
             del _copies[next(iter(_copies))]
     return copy
