@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import pytest
 
@@ -98,8 +98,9 @@ def demands(nodes):
     return subprocess.run(status, env=nodes.environment, capture_output=True, text=True, check=False).stdout
 
 
-def scraped(node):
-    with urlopen(node.metrics, timeout=60) as page:
+def scraped(nodes):
+    headers = {"Authorization": f"Bearer {nodes.environment['RAY_AUTH_TOKEN']}"}
+    with urlopen(Request(nodes.head.metrics, headers=headers), timeout=60) as page:
         found = re.findall(r"^ray_evalray_(\w+)\{.*run=.*\} (\S+)$", page.read().decode(), re.MULTILINE)
     return {name: float(value) for name, value in found}
 
@@ -122,8 +123,8 @@ def test_a_run_starts_on_no_workers_grows_and_outlives_its_first_node(nodes, pro
         until(run, lambda: served.calls)
         second = nodes.add(resources={"abacus": 1}, private=[project])
         until(run, lambda: time.sleep(2) or second.ip in nodes_used(out))
-        until(run, lambda: {"cases_total", "tokens_total"} < scraped(nodes.head).keys())
-        metrics = scraped(nodes.head)
+        until(run, lambda: {"cases_total", "tokens_total"} < scraped(nodes).keys())
+        metrics = scraped(nodes)
         first.kill()
         served.latency = 0.1
 
