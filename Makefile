@@ -10,8 +10,15 @@ INSTALLED := .venv/.installed
 INSTALL := install --quiet --constraint constraints.txt
 DART := .tools/dart
 DART_VERSION := 3.12.1
+SERVERS := .tools/servers
+PEERS := .tools/peers
+TORCH := torch==2.13.0
+# Without micromamba, tests use the programs on PATH or are skipped.
+CONDA := $(if $(shell command -v micromamba),$(DART)/version $(SERVERS)/.installed)
+WITH_TOOLS := PATH="$(CURDIR)/$(DART)/bin:$(CURDIR)/$(SERVERS)/bin:$$PATH" \
+	PEERS_PYTHON="$(CURDIR)/$(PEERS)/bin/python" HF_HUB_OFFLINE=1
 
-.PHONY: setup pins dart demo test test-all lint bench
+.PHONY: setup setup-all pins demo test test-all lint bench
 
 setup: $(INSTALLED)
 
@@ -21,6 +28,33 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip $(INSTALL) uv
 	$(BIN)/uv pip $(INSTALL) --python $(BIN)/python --editable '.[dev]'
+	touch $@
+
+setup-all: .venv/.models $(PEERS)/.installed $(CONDA)
+
+# pip installs PyTorch, so that its own settings can choose a CPU build.
+.venv/.models: $(INSTALLED)
+	$(BIN)/python -m pip $(INSTALL) $(TORCH)
+	$(BIN)/uv pip $(INSTALL) --python $(BIN)/python --editable '.[dev,embeddings,hf]'
+	for model in HuggingFaceTB/SmolLM2-135M-Instruct sentence-transformers/all-MiniLM-L6-v2; do \
+		$(BIN)/hf download --quiet $$model --include '*.json' --include '*.txt' --include model.safetensors || exit; \
+	done
+	touch $@
+
+$(PEERS)/.installed: benchmarks/peers.txt | $(INSTALLED)
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet $(TORCH)
+	$(BIN)/uv pip install --quiet --python $(PEERS)/bin/python --requirement benchmarks/peers.txt
+	touch $@
+
+# conda-forge's package leaves out the SDK's `version` file, and `dart analyze` crashes without it.
+$(DART)/version:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(DART)" --channel conda-forge dart-sdk=$(DART_VERSION)
+	echo $(DART_VERSION) > $@
+
+$(SERVERS)/.installed:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(SERVERS)" --channel conda-forge \
+		seaweedfs=4.18 etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3
 	touch $@
 
 # Pins what is installed now. Upgrade in .venv first, and run the tests.
@@ -33,16 +67,8 @@ demo: setup
 test: setup
 	$(OFFLINE) $(BIN)/python -m pytest -m "not slow" $(ARGS)
 
-# Without micromamba, the Dart tests use the `dart` on PATH or are skipped.
-dart: $(if $(shell command -v micromamba),$(DART)/version)
-
-# conda-forge's package leaves out the SDK's `version` file, and `dart analyze` crashes without it.
-$(DART)/version:
-	micromamba create --yes --quiet --prefix "$(CURDIR)/$(DART)" --channel conda-forge dart-sdk=$(DART_VERSION)
-	echo $(DART_VERSION) > $@
-
-test-all: setup dart
-	PATH="$(CURDIR)/$(DART)/bin:$$PATH" $(OFFLINE) $(BIN)/python -m pytest $(ARGS)
+test-all: setup-all
+	$(WITH_TOOLS) $(OFFLINE) $(BIN)/python -m pytest $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -50,5 +76,5 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup
-	$(OFFLINE) $(BIN)/python -m benchmarks $(ARGS)
+bench: setup-all
+	$(WITH_TOOLS) $(OFFLINE) $(BIN)/python -m benchmarks $(ARGS)

@@ -12,10 +12,12 @@ from evalray.cli.agreement import agreement
 from evalray.cli.compare import compare
 from evalray.cli.exits import ARGUMENTS, FAILED, INTERRUPTED, USAGE, how_to_go_on, say
 from evalray.cli.gate import gate
+from evalray.cli.k8s import k8s
 from evalray.cli.query import query
 from evalray.cli.report import report
 from evalray.cli.run import run
 from evalray.cli.score import score
+from evalray.cli.submit import submit
 from evalray.cli.workflows import workflows
 from evalray.core.errors import EvalrayError, RunUnfinished, UsageError
 
@@ -43,7 +45,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, score, report, compare, gate, agreement, query, workflows],
+    commands=[run, score, report, compare, gate, agreement, query, submit, k8s, workflows],
     context_settings={"max_content_width": 100},
 )
 @click.version_option(package_name="evalray", message="evalray %(version)s")
