@@ -10,7 +10,7 @@ from evalray.models.base import Model
 from evalray.models.strands_wire import is_from_strands
 
 # Imported on first use, so that a run pays only for the providers it has.
-_PROVIDERS = {"openai": ("evalray.models.openai", "OpenAIModel")}
+_PROVIDERS = {"openai": ("evalray.models.openai", "OpenAIModel"), "hf": ("evalray.models.hf.model", "HFModel")}
 
 
 def get_model(name: str | Model | object = None, **options: Any) -> Model:
