@@ -4,22 +4,32 @@ import asyncio
 import copy
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from evalray.core.errors import ModelError, UsageError
 from evalray.core.loops import on_loop, run_sync
 from evalray.core.messages import Message, Reply
 from evalray.core.scope import Endpoint, current_scope
 from evalray.core.secrets import register_secret
+from evalray.models.likelihood import Likelihood, LikelihoodReply, LikelihoodRequest, RollingRequest
 from evalray.models.options import Options, Settings, checked, given_settings, overlaid
-from evalray.models.request import Prompt, Request, Tools, as_messages, as_tools
-from evalray.models.retry import send_with_retries
+from evalray.models.request import CompletionRequest, Prompt, Request, Tools, as_messages, as_tools
+from evalray.models.retry import ReplyT, RequestT, send_with_retries
 from evalray.models.standalone import Standalone
 from evalray.models.structured import ObjectT, Schema, json_schema, read_object
-from evalray.tracing.genai import chat_span
+from evalray.tracing.genai import chat_span, plain_span
+
+Ability = Literal["complete", "loglikelihood", "loglikelihood_rolling"]
+"""The methods of `Model` that only some providers have."""
 
 _REASK = "That reply could not be used: {fault}. Answer again with only JSON that fits this schema: {schema}"
+_HOOKS = {
+    "complete": ("send_completion", "continue a raw prompt"),
+    "loglikelihood": ("send_likelihood", "give log-likelihoods"),
+    "loglikelihood_rolling": ("send_rolling", "give the log-likelihood of a whole text"),
+}
 
 
 class Model(ABC):
@@ -35,6 +45,24 @@ class Model(ABC):
     @abstractmethod
     async def send(self, request: Request) -> Reply:
         """Makes one request, with no retry. Raises one of `evalray.models.failures`."""
+
+    async def send_completion(self, request: CompletionRequest) -> Reply:
+        """As `send`, for `complete`. A provider that has the ability overrides it."""
+        raise self._unable("complete")
+
+    async def send_likelihood(self, request: LikelihoodRequest) -> LikelihoodReply:
+        """As `send`, for `loglikelihood`: one likelihood for each continuation, in their order."""
+        raise self._unable("loglikelihood")
+
+    async def send_rolling(self, request: RollingRequest) -> LikelihoodReply:
+        """As `send`, for `loglikelihood_rolling`: one likelihood."""
+        raise self._unable("loglikelihood_rolling")
+
+    def require(self, ability: Ability) -> None:
+        """Raises UsageError if the provider lacks the ability. It makes no request."""
+        hook, _ = _HOOKS[ability]
+        if getattr(type(self), hook) is getattr(Model, hook):
+            raise self._unable(ability)
 
     def check(self) -> None:  # noqa: B027
         """Raises UsageError for what is plainly wrong before a run. It makes no request."""
@@ -115,6 +143,45 @@ class Model(ABC):
         raise ModelError(
             f"{self.name} gave no valid {schema.__name__}, with {reasks} re-asks: {fault}. "
             f"Its last reply was {reply.text!r:.300}"
+        )
+
+    async def complete(self, prompt: str, **settings: Any) -> Reply:
+        """What the model writes after `prompt`, with no chat template. It ends before any text in `stop`."""
+        scope = current_scope.get()
+        request = CompletionRequest(prompt, self._settings_for(settings, scope.epoch if scope else 0))
+        with chat_span(self.name, [Message("user", prompt)], (), request.settings) as span:
+            reply = await self._sent(request, self.send_completion)
+            span.set_reply(reply)
+        return reply
+
+    async def loglikelihood(self, context: str, continuations: Sequence[str]) -> list[Likelihood]:
+        """How likely each continuation is after `context`. White space that ends the context joins them."""
+        if isinstance(continuations, str) or not continuations or not all(continuations):
+            raise UsageError(f"continuations is {continuations!r:.80}. Give a list of texts, none empty.")
+        return await self._measured(LikelihoodRequest(context, tuple(continuations)), self.send_likelihood)
+
+    async def loglikelihood_rolling(self, text: str) -> Likelihood:
+        """How likely the whole text is, with no context before it."""
+        if not text:
+            raise UsageError("The text is empty, so it has no likelihood. Leave it out.")
+        return (await self._measured(RollingRequest(text), self.send_rolling))[0]
+
+    async def _measured(
+        self, request: RequestT, send: Callable[[RequestT], Awaitable[LikelihoodReply]]
+    ) -> list[Likelihood]:
+        with plain_span(f"loglikelihood {self.name}") as span:
+            reply = await self._sent(request, send)
+            span.set_reply(reply)
+        return list(reply.likelihoods)
+
+    async def _sent(self, request: RequestT, send: Callable[[RequestT], Awaitable[ReplyT]]) -> ReplyT:
+        scope = current_scope.get() or Standalone(self.name)
+        return await on_loop(scope.loop, send_with_retries(scope, self.endpoint, request, send))
+
+    def _unable(self, ability: Ability) -> UsageError:
+        return UsageError(
+            f"{self.name} cannot {_HOOKS[ability][1]}. Use an hf/ model, or one on a server that has "
+            "/v1/completions, such as vLLM."
         )
 
     @cached_property

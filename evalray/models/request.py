@@ -45,6 +45,21 @@ class Request:
         return Usage(tokens + characters // _CHARACTERS_PER_TOKEN, self.settings.get("max_tokens", 0))
 
 
+@dataclass(frozen=True, slots=True)
+class CompletionRequest:
+    """Text to go on from, with no chat template around it."""
+
+    prompt: str
+    settings: Mapping[str, Any]
+
+    def estimate(self) -> Usage:
+        return Usage(estimated_tokens(self.prompt), self.settings.get("max_tokens", 0))
+
+
+def estimated_tokens(text: str) -> int:
+    return len(text) // _CHARACTERS_PER_TOKEN
+
+
 def as_messages(prompt: Prompt) -> tuple[Message, ...]:
     if isinstance(prompt, str):
         return (Message("user", prompt),)

@@ -4,12 +4,12 @@ import asyncio
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from typing import Protocol, TypeVar
 
 from evalray.core.errors import ModelError
-from evalray.core.messages import Reply
+from evalray.core.messages import Reply, Usage
 from evalray.core.scope import Endpoint, Scope
 from evalray.models.failures import Fatal, Rejected, Retryable, Throttled, Transient, Unreachable
-from evalray.models.request import Request
 
 ATTEMPTS = 10
 FIRST_WAIT = 0.25
@@ -20,9 +20,17 @@ _ASKED_WAITS = (0.05, 120.0)
 _jitter = random.SystemRandom()
 
 
+class _Estimated(Protocol):
+    def estimate(self) -> Usage: ...
+
+
+RequestT = TypeVar("RequestT", bound=_Estimated)
+ReplyT = TypeVar("ReplyT", bound=Reply)
+
+
 async def send_with_retries(
-    scope: Scope, endpoint: Endpoint, request: Request, send: Callable[[Request], Awaitable[Reply]]
-) -> Reply:
+    scope: Scope, endpoint: Endpoint, request: RequestT, send: Callable[[RequestT], Awaitable[ReplyT]]
+) -> ReplyT:
     """Runs on the scope's loop. Only a `Transient` failure spends an attempt."""
     estimate = request.estimate()
     failures: Counter[type[Exception]] = Counter()

@@ -1,0 +1,46 @@
+"""What a provider is asked for, and answers, when a model measures text in place of writing it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from evalray.core.messages import Reply, Usage
+from evalray.models.request import estimated_tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Likelihood:
+    logprob: float
+    """The natural logarithm of the text's probability: the sum over its tokens."""
+    tokens: int
+    greedy: bool
+    """Whether each of its tokens was the model's first choice."""
+    truncated: bool = False
+    """Whether the start of the context was cut to fit the model."""
+
+
+@dataclass(frozen=True, slots=True)
+class LikelihoodRequest:
+    context: str
+    continuations: tuple[str, ...]
+
+    def estimate(self) -> Usage:
+        return Usage(sum(estimated_tokens(self.context + each) for each in self.continuations), 1)
+
+
+@dataclass(frozen=True, slots=True)
+class RollingRequest:
+    text: str
+
+    def estimate(self) -> Usage:
+        return Usage(estimated_tokens(self.text), 1)
+
+
+@dataclass(frozen=True, slots=True)
+class LikelihoodReply(Reply):
+    likelihoods: tuple[Likelihood, ...] = ()
+
+
+def likelihood_reply(likelihoods: Sequence[Likelihood], usage: Usage | None) -> LikelihoodReply:
+    """A context that was cut counts among a run's truncated rows."""
+    reason = "length" if any(each.truncated for each in likelihoods) else "stop"
+    return LikelihoodReply(finish_reason=reason, usage=usage, likelihoods=tuple(likelihoods))
