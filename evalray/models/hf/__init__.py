@@ -1,0 +1,1 @@
+"""Open weights, run in this process through transformers."""
