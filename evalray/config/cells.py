@@ -68,17 +68,12 @@ def _graded(scorer: Any, config: dict[str, Any]) -> Any:
     return scorer
 
 
-def _parameters(entry: TaskEntry) -> dict[str, Any]:
-    variant = entry.metadata.get("variant_config") or {}
-    return {**(entry.metadata.get("args") or {}), **(variant.get("task_parameters") or {})}
-
-
 def _config(entry: TaskEntry) -> dict[str, Any]:
     """A new copy for each call, since a task function may change it."""
     given = entry.model_dump(exclude_none=True, exclude={"dataset": {"samples"}})
     return {
         **given,
-        **copy.deepcopy(_parameters(entry)),
+        **copy.deepcopy(entry.parameters),
         "task_name": entry.name,
         "sandbox_type": SandboxSpec.of(entry.sandbox or "bubblewrap").kind,
         "variant": given["metadata"].get("variant_config") or {},
@@ -126,7 +121,7 @@ def _plain_cell(entry: TaskEntry, function: Callable[..., Any], source: Source, 
     takes_any = any(each.kind is each.VAR_KEYWORD for each in takes.values())
     # A variant's parameters are for all of the job's tasks, while a task's own args must fit it.
     own = entry.metadata.get("args") or {}
-    keywords = {key: each for key, each in _parameters(entry).items() if takes_any or key in (*takes, *own)}
+    keywords = {key: each for key, each in entry.parameters.items() if takes_any or key in (*takes, *own)}
     bound = get_task(functools.partial(function, **keywords) if keywords else function)
     return Cell(
         entry.id,

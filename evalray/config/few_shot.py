@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from string import ascii_uppercase
 from typing import NamedTuple
 
+from evalray.builtin.choices import ChoiceStyle, right_choices
 from evalray.config.manifest import FewShot
 from evalray.config.prompts import Template
 from evalray.config.rows import RowReader, Sample, value_of
@@ -22,8 +23,8 @@ class _Example(NamedTuple):
 class Examples:
     """Holds only the examples that can be chosen. Cases of a group get the same, which servers can cache."""
 
-    def __init__(self, options: FewShot, prompt: Template | None) -> None:
-        self._options, self._prompt = options, prompt
+    def __init__(self, options: FewShot, prompt: Template | None, style: ChoiceStyle | None) -> None:
+        self._options, self._prompt, self._style = options, prompt, style
         self._template = Template(options.template, "few_shot.template") if options.template else None
         self._groups: dict[str, list[_Example]] = defaultdict(list)
 
@@ -66,13 +67,21 @@ class Examples:
 
     def _question(self, sample: Sample) -> str:
         if self._prompt:
-            return self._prompt.render(sample.row, sample.variables() | {"examples": []}).strip()
+            text = self._prompt.render(sample.row, sample.variables() | {"examples": []})
+            return text if self._style else text.strip()
+        if self._style:
+            return as_text(sample.input)
         choices = zip(ascii_uppercase, sample.metadata.get("choices") or (), strict=False)
         return "\n".join([as_text(sample.input), *(f"{letter}. {text}" for letter, text in choices)])
 
     def _text(self, sample: Sample, question: str) -> str:
         if self._template:
             return self._template.render(sample.row, sample.variables())
+        if style := self._style:
+            choices = sample.metadata["choices"]
+            return (
+                question + style.delimiter + style.answers(choices)[right_choices(sample.target, choices)[0]]
+            )
         if sample.target in (None, "", []):
             raise RowError("this example has no target. Set fields.target, or write few_shot.template.")
         answer = sample.target[0] if isinstance(sample.target, list) else sample.target

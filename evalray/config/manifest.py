@@ -141,6 +141,12 @@ class TaskEntry(Limits):
     """`variant`, `variant_config`, `args`, `save_examples`, `examples_dir` and the task's own."""
 
     @property
+    def parameters(self) -> dict[str, Any]:
+        """The task's `args`, and over them the variant's `task_parameters`."""
+        variant = self.metadata.get("variant_config") or {}
+        return {**(self.metadata.get("args") or {}), **(variant.get("task_parameters") or {})}
+
+    @property
     def variant(self) -> str:
         return str(self.metadata.get("variant") or "")
 

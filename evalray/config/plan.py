@@ -12,7 +12,7 @@ from evalray.config.cells import entry_cell
 from evalray.config.functions import resolve_task
 from evalray.config.manifest import DatasetEntry, Fields, Manifest, Spec, TaskEntry
 from evalray.config.named_parts import make_model, split_spec
-from evalray.config.sources import task_source
+from evalray.config.sources import choice_style, task_source
 from evalray.core.errors import UsageError
 from evalray.core.options import RunOptions, make_plan, new_out
 from evalray.core.plan import DEFAULT_CONCURRENCY, Cell, Plan
@@ -81,7 +81,7 @@ def _cells(manifest: Manifest, sources: dict[str, Source], out: Any) -> Iterator
         entry = _placed(given, manifest, out)
         with _about(entry):
             # The engine reads each Source object once.
-            key = entry.model_dump_json(include={"dataset", "files", "setup"})
+            key = entry.model_dump_json(include={"dataset", "files", "setup"}) + repr(choice_style(entry))
             source = sources[key] = sources.get(key) or task_source(entry)
             function = None if entry.func is None else resolve_task(entry.func, manifest.root)
             own = [make_model(entry.model, manifest.max_connections)] if entry.model else models

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from string import ascii_uppercase
 from typing import Any
 
+from evalray.builtin.choices import ChoiceStyle, choice_name, choices_in, right_choices
 from evalray.config.manifest import DataOptions, Fields
 from evalray.core.source import Source
 from evalray.core.values import as_text
@@ -34,7 +35,8 @@ class Sample:
 
 
 class RowReader:
-    def __init__(self, options: DataOptions) -> None:
+    def __init__(self, options: DataOptions, style: ChoiceStyle | None = None) -> None:
+        self._style = style
         self._fields = options.fields or Fields()
         self._has_prompt = options.prompt is not None
         self._target_is_index = options.target_is_index
@@ -77,7 +79,20 @@ class RowReader:
             raise RowError(f'the id in "{self._fields.id}" is empty. Fill it in, or leave out fields.id.')
         if self._target_is_index:
             target = _letter(target, len(choices or ascii_uppercase))
+        if self._style:
+            target = self._named_choices(target, metadata, self._style)
         return Sample(row, id_, input_, target, metadata, {name: row[c] for name, c in layout.case_fields})
+
+    def _named_choices(self, target: Any, metadata: dict[str, Any], style: ChoiceStyle) -> str | list[str]:
+        """Only here is it known whether "A" is a position or a choice's own text."""
+        try:
+            choices = choices_in(metadata)
+            style.answers(choices)
+            right = right_choices(target, choices, text_first=not self._target_is_index)
+        except ValueError as error:
+            raise RowError(str(error)) from None
+        names = [choice_name(index, choices) for index in right]
+        return names if len(names) > 1 else names[0]
 
     def _choices(self, row: dict[str, Any], metadata: dict[str, Any]) -> list[str] | None:
         named = self._fields.choices

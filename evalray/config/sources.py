@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from evalray.builtin.choices import ChoiceStyle
 from evalray.config.few_shot import Examples
 from evalray.config.manifest import DatasetEntry, SampleEntry, TaskEntry
 from evalray.config.prompts import Template
@@ -30,9 +31,14 @@ def task_source(entry: TaskEntry, paths: Sequence[str] = ()) -> Source:
     return Source(Derived(name, partial(_cases, entry, paths, prompt)), limit=dataset.limit)
 
 
+def choice_style(entry: TaskEntry) -> ChoiceStyle | None:
+    """Choices that are ranked by likelihood are checked as they are read, and shape the examples."""
+    return ChoiceStyle.of(entry.parameters) if entry.func == "choice_likelihood" else None
+
+
 def _cases(entry: TaskEntry, paths: Sequence[str], prompt: Template | None) -> Iterator[Record]:
     dataset, workspaces = entry.dataset, Workspaces(entry.files, entry.setup)
-    reader = RowReader(dataset)
+    reader = RowReader(dataset, choice_style(entry))
     examples = _examples(entry, paths, prompt, reader)
     unseen = set(dataset.filter.include_ids or ()) if dataset.filter else set()
     places: Sequence[str | None] = paths or (None,)
@@ -102,7 +108,7 @@ def _examples(
             f'Task "{entry.id}": few_shot asks for the split "{options.split}", but the dataset has no '
             "splits. Point it at a folder or at hf://, or set few_shot.path."
         )
-    examples = Examples(options, prompt)
+    examples = Examples(options, prompt, choice_style(entry))
     examples.load(_records(entry, path, options.split or (entry.dataset.split if own else None), own), reader)
     return examples
 

@@ -10,6 +10,8 @@ from evalray.core.evaluator import Evaluator, EvaluatorOptions, FunctionEvaluato
 from evalray.core.names import nearest, parse_call, resolve
 
 EVALUATORS = {
+    "acc": "evalray.builtin.likelihood_scorers:Accuracy",
+    "acc_norm": "evalray.builtin.likelihood_scorers:NormalizedAccuracy",
     "attack_success": "evalray.redteam.evaluators:AttackSuccessEvaluator",
     "canary_leaked": "evalray.redteam.evaluators:CanaryLeaked",
     "choice": "evalray.evaluators.choice:Choice",

@@ -64,6 +64,9 @@ class Model(ABC):
         if getattr(type(self), hook) is getattr(Model, hook):
             raise self._unable(ability)
 
+    async def probe(self, ability: Ability) -> None:  # noqa: B027
+        """Raises UsageError if the server lacks the ability. Each actor calls it before its first case."""
+
     def check(self) -> None:  # noqa: B027
         """Raises UsageError for what is plainly wrong before a run. It makes no request."""
 

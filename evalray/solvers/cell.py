@@ -1,7 +1,7 @@
 """From a Task and a model to the cell that the engine runs."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from evalray.agents.loop import Limits
@@ -16,6 +16,8 @@ from evalray.solvers.interaction import generate
 from evalray.solvers.prompts import Preparation
 from evalray.solvers.task import Task
 from evalray.solvers.toolset import runs_in_sandbox, server_commands
+
+_Probe = Callable[[], Awaitable[None]]
 
 
 def task_cell(
@@ -35,6 +37,11 @@ def task_cell(
     requires = (*task.requires, *server_commands(tools))
     needs_sandbox = task.sandbox is not None or requires or any(map(runs_in_sandbox, tools))
     sandbox = SandboxSpec.of(task.sandbox or "bubblewrap").with_commands(requires) if needs_sandbox else None
+    probes: list[_Probe] = [functools.partial(probe, sandbox, requires)] if sandbox else []
+    for solver in task.solver:
+        if ability := getattr(solver, "ability", None):
+            model.require(ability)
+            probes.append(functools.partial(model.probe, ability))
     chain = Chain(
         solvers=(*task.solver, generate()) if asks_nothing else task.solver,
         collect=task.collect,
@@ -58,5 +65,10 @@ def task_cell(
         timeout=DEFAULT_TIMEOUT + (task.time_limit or 0),
         version=None if task.version is None else str(task.version),
         settings=settings or {},
-        probe=functools.partial(probe, sandbox, requires) if sandbox else None,
+        probe=functools.partial(_in_turn, probes) if probes else None,
     )
+
+
+async def _in_turn(probes: list[_Probe]) -> None:
+    for each in probes:
+        await each()
