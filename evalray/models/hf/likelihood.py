@@ -57,7 +57,7 @@ def encode_choices(
 
 
 def encode_rolling(tokenizer: Any, max_length: int, text: str) -> list[Window]:
-    """Windows that predict each token of the text once. A short last one is filled with the text before it."""
+    """Windows that predict each token of the text once. The last is filled with the text before it."""
     tokens = (_start_token(tokenizer), *_encode(tokenizer, text))
     count = len(tokens) - 1
     windows = []
@@ -69,7 +69,7 @@ def encode_rolling(tokenizer: Any, max_length: int, text: str) -> list[Window]:
 
 @torch.inference_mode()
 def score(model: Any, requests: Sequence[Sequence[Window]]) -> list[list[Likelihood]]:
-    """The likelihood of each window of each request. Tokens that windows begin with alike are computed once."""
+    """The likelihood of each window of each request. A prefix that windows share is computed once."""
     windows = [window for request in requests for window in request]
     wanted: dict[Tokens, int] = {}
     for window in windows:

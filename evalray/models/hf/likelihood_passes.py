@@ -78,7 +78,7 @@ def _fits_tree(model: Any, length: int) -> bool:
 
 @dataclass
 class _Tree:
-    """Prefixes in depth-first order: the descendants of node `n` are the nodes after it and before `ends[n]`."""
+    """Prefixes in depth-first order: the descendants of node `n` lie between it and `ends[n]`."""
 
     tokens: list[int] = field(default_factory=list)
     depths: list[int] = field(default_factory=list)
@@ -129,7 +129,7 @@ def _tree_passes(model: Any, tree: _Tree, size: int) -> Passes:
             input_ids=tokens[None, start:stop],
             position_ids=depths[None, start:stop],
             attention_mask=mask[None, None],
-            past_key_values=cache,
+            cache=cache,
             use_cache=True,
             logits_to_keep=torch.tensor(reached, dtype=torch.long, device=device) - start,
         ).logits
