@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from evalray.analysis.corpus import entry_corpus, tasks_corpus
 from evalray.analysis.statistics import KEY, sample_of, samples_sql
 from evalray.analysis.view import View, case_scores_sql, field_sql
 from evalray.core.errors import UsageError
@@ -75,22 +76,26 @@ def break_down(tables: Tables, view: View, entries: list[SummaryEntry]) -> tuple
         scored = by_key(db, f"SELECT {KEY}, part, count(*) AS n FROM parts GROUP BY ALL", 5)
         samples = by_key(db, samples_sql("parts", f"{KEY}, part"), 5)
         spreads = by_key(db, _MACRO_SPREAD, 4)
+        corpora = {entry.key: entry_corpus(db, entry, view) for entry in entries if entry.corpus}
     for entry in entries:
         if entry.mean is None:
             continue
         names: dict[str, Any] = dict(zip(KEY.split(", "), entry.key, strict=True))
-        parts = []
+        parts, corpus = [], corpora.get(entry.key)
         for group, cases in sizes.get(entry.key[:3], []):
             key, found = (*entry.key, group), Estimate()
             if key in samples:
                 parts.append(sample_of(samples[key], view, entry))
-                found = _estimate(parts[-1], view, entry)
+                found = corpus.part(group) if corpus else _estimate(parts[-1], view, entry)
             count = scored[key]["n"] if key in scored else 0
             groups.append(
                 Group(**names, group=group, cases=cases, scored_cases=count, **estimate_columns(found))
             )
         micro = Estimate(entry.mean, entry.stderr, entry.ci_low, entry.ci_high)
-        macro = macro_average(parts, spreads[entry.key]["spread"], share=entry.reduce != "mean")
+        if corpus:
+            macro = corpus.macro()
+        else:
+            macro = macro_average(parts, spreads[entry.key]["spread"], share=entry.reduce != "mean")
         averages.append(Average(**names, parts=len(parts), micro=micro, macro=macro))
     return groups, averages
 
@@ -104,7 +109,7 @@ def average_tasks(tables: Tables, view: View, entries: list[SummaryEntry]) -> li
     alike = {
         key: some
         for key, some in alike.items()
-        if len(some) > 1 and len({(entry.direction, entry.reduce) for entry in some}) == 1
+        if len(some) > 1 and len({(entry.direction, entry.reduce, entry.corpus) for entry in some}) == 1
     }
     if not alike:
         return []
@@ -122,22 +127,23 @@ def average_tasks(tables: Tables, view: View, entries: list[SummaryEntry]) -> li
         """)
         wholes, spreads = by_key(db, samples_sql("parts", KEY), 4), by_key(db, _MACRO_SPREAD, 4)
         samples = by_key(db, samples_sql("parts", f"{KEY}, part"), 5)
-    return [
-        Average(
-            task=None,
-            model=key[1],
-            variant=key[2],
-            evaluator=key[3],
-            parts=len(some),
-            micro=_estimate(sample_of(wholes[key], view, *some), view, some[0]),
-            macro=macro_average(
-                [sample_of(samples[*key, entry.task], view, entry) for entry in some],
-                spreads[key]["spread"],
-                share=some[0].reduce != "mean",
-            ),
-        )
-        for key, some in alike.items()
-    ]
+        datasets = {cell.key: cell.dataset for cell in tables.manifest.cells}
+        corpora = {
+            key: tasks_corpus(db, some, [datasets[entry.key[:3]] for entry in some], view)
+            for key, some in alike.items()
+            if some[0].corpus
+        }
+    averages = []
+    for key, some in alike.items():
+        if corpus := corpora.get(key):
+            micro, macro = corpus.whole(), corpus.macro()
+        else:
+            micro = _estimate(sample_of(wholes[key], view, *some), view, some[0])
+            parts = [sample_of(samples[*key, entry.task], view, entry) for entry in some]
+            macro = macro_average(parts, spreads[key]["spread"], share=some[0].reduce != "mean")
+        names: dict[str, Any] = dict(zip(KEY.split(", "), (None, *key[1:]), strict=True))
+        averages.append(Average(**names, parts=len(some), micro=micro, macro=macro))
+    return averages
 
 
 def _estimate(sample: Sample, view: View, entry: SummaryEntry) -> Estimate:

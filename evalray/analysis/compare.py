@@ -152,16 +152,14 @@ def _answers(
         recorded = any(b.recorded or c.recorded for b, c, _ in questions)
         pairing = Pairing(db, view, crashes_lose=crashes_lose, recorded=recorded)
         for tables, cells in loads:
-            pairing.load(tables, cells, {each.name for _, _, each in questions})
-        return [
-            pairing.pair(before[b.key], after[c.key], e.name, e.direction, flips) for b, c, e in questions
-        ]
+            pairing.load(tables, cells, [each for _, _, each in questions])
+        return [pairing.pair(before[b.key], after[c.key], e, flips) for b, c, e in questions]
 
 
 def _inference(paired: Paired) -> Inference | None:
     sample = paired.differences
     if sample is None:
-        return None
+        return paired.bootstrap
     if sample.binary and sample.clusters == sample.count:
         return binary_pairs(paired.ups, paired.downs, sample.count)
     return numeric_pairs(sample, paired.span, pass_rates=paired.pass_rates)
@@ -183,6 +181,7 @@ def _comparison(
         baseline_cell=before.key,
         candidate_cell=after.key,
         direction=evaluator.direction,
+        corpus=evaluator.corpus,
         settings=differences(before, after),
         **figures,
     )

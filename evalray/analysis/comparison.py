@@ -44,6 +44,8 @@ class Comparison:
     baseline_cell: CellKey
     candidate_cell: CellKey
     direction: str = "maximize"
+    corpus: str | None = None
+    """The formula, where the means are figures of all paired cases together, such as BLEU."""
     pairs: int = 0
     baseline_mean: float | None = None
     candidate_mean: float | None = None
@@ -59,7 +61,7 @@ class Comparison:
     """Paired cases on which only the baseline's task gave no output."""
     candidate_crashes: int = 0
     test: str | None = None
-    """`mcnemar`, `paired_t`, `clustered_t` or `sign`."""
+    """`mcnemar`, `paired_t`, `clustered_t`, `sign` or `paired_bootstrap`."""
     p_value: float | None = None
     p_adjusted: float | None = None
     """After Holm's correction over all comparisons made together."""

@@ -100,6 +100,9 @@ def _regression(entry: SummaryEntry, paired: Comparison | None, margin: float) -
     if verdict == "passed" and "content_differs" in paired.unpaired:
         verdict = "inconclusive"
         message += " Those that differ could hide a loss: run the baseline again on these cases."
+    elif verdict == "passed" and entry.corpus and entry.task_errors:
+        verdict = "inconclusive"
+        message += " A corpus figure leaves out the candidate's crashes, which could hide a loss."
     return result(verdict, message, value=paired.delta, ci_low=low, ci_high=high)
 
 

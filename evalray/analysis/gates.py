@@ -101,7 +101,8 @@ def _threshold(entry: SummaryEntry, limit: float) -> GateResult:
         return (mean - limit if lower_is_better else limit - mean) <= _ROUNDING * abs(limit)
 
     bound = f"the {'ceiling' if lower_is_better else 'floor'} of {limit:g}"
-    mean = f"The mean, {entry.mean:.6g} over {entry.scored:,} of {entry.total:,} rows,"
+    kind = "corpus figure" if entry.corpus else "mean"
+    mean = f"The {kind}, {entry.mean:.6g} over {entry.scored:,} of {entry.total:,} rows,"
     if not meets(entry.mean):
         return result("failed", f"{mean} is {'above' if lower_is_better else 'below'} {bound}.")
     # Otherwise a model could raise its mean by crashing on the hard cases.

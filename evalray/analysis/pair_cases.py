@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from evalray.analysis.comparison import UNPAIRED, CellKey, Flip
+from evalray.analysis.corpus import paired_bootstrap
 from evalray.analysis.view import View, case_scores_sql, field_sql
 from evalray.stats.intervals import Sample
+from evalray.stats.paired import Inference
+from evalray.store.corpus import SUMS, read_corpus
+from evalray.store.manifest import EvaluatorRecord
 from evalray.store.schema import SCHEMAS
 from evalray.store.tables import Tables
 
@@ -19,7 +23,9 @@ _CELL = ("task", "model", "variant")
 
 _TABLES = """
 CREATE TABLE tries (cell INTEGER, case_id TEXT, content TEXT, crashed BOOLEAN, cluster TEXT);
-CREATE TABLE marks (cell INTEGER, evaluator TEXT, case_id TEXT, status TEXT, value DOUBLE, passed BOOLEAN);
+CREATE TABLE marks (
+    cell INTEGER, evaluator TEXT, case_id TEXT, status TEXT, value DOUBLE, passed BOOLEAN, sums DOUBLE[]
+);
 """
 
 _CASES = """
@@ -96,6 +102,12 @@ FROM pairs WHERE cause IS NULL AND result = $result
 ORDER BY abs(difference) DESC, length(case_id), case_id LIMIT $most
 """
 
+_CORPUS_ROWS = """
+SELECT cell AS part, coalesce('=' || cluster, '#' || case_id) AS cluster, sums
+FROM marks JOIN pairs USING (case_id)
+WHERE cause IS NULL AND status = 'scored' AND cell IN (?, ?) AND evaluator = ?
+"""
+
 
 @dataclass(frozen=True)
 class Paired:
@@ -108,6 +120,8 @@ class Paired:
     span: float
     pass_rates: bool
     only_labels: bool
+    bootstrap: Inference | None = None
+    """Takes the place of `differences` for a corpus figure."""
 
 
 class Pairing:
@@ -125,7 +139,9 @@ class Pairing:
         self._sides: dict[str, int] = {}
         db.execute(_TABLES)
 
-    def load(self, tables: Tables, cells: Mapping[CellKey, int], evaluators: Collection[str]) -> None:
+    def load(
+        self, tables: Tables, cells: Mapping[CellKey, int], evaluators: Collection[EvaluatorRecord]
+    ) -> None:
         rows = [dict(zip(_CELL, key, strict=True), cell=number) for key, number in cells.items()]
         self._db.register("chosen", pa.Table.from_pylist(rows))
         source = "FROM source JOIN chosen USING (task, model, variant)"
@@ -136,11 +152,15 @@ class Pairing:
         self._db.execute(
             f"INSERT INTO tries SELECT cell, case_id, {hashed}, status <> 'ok', {field_sql(field)} {source}"
         )
-        self._stream(tables, "scores", "evaluator", "status", "value", "passed")
+        summed = any(each.corpus for each in evaluators)
+        self._stream(
+            tables, "scores", "evaluator", "status", "value", "passed", *(["metadata"] if summed else [])
+        )
+        sums = SUMS if summed else "NULL"
         self._db.execute(
-            f"INSERT INTO marks SELECT cell, evaluator, case_id, status, value, passed {source} "
+            f"INSERT INTO marks SELECT cell, evaluator, case_id, status, value, passed, {sums} {source} "
             "WHERE list_contains(?, evaluator)",
-            [list(evaluators)],
+            [list({each.name for each in evaluators})],
         )
 
     def _stream(self, tables: Tables, name: str, *columns: str) -> None:
@@ -148,35 +168,57 @@ class Pairing:
         schema = pa.schema([SCHEMAS[name].field(column) for column in chosen])
         self._db.register("source", pa.RecordBatchReader.from_batches(schema, tables.batches(name, chosen)))
 
-    def pair(self, baseline: int, candidate: int, evaluator: str, direction: str, flips: int) -> Paired:
+    def pair(self, baseline: int, candidate: int, evaluator: EvaluatorRecord, flips: int) -> Paired:
         sides = {"baseline": baseline, "candidate": candidate}
         if sides != self._sides:
             self._db.execute(_CASES, sides)
             self._sides = sides
-        chosen = {**sides, "evaluator": evaluator}
+        chosen = {**sides, "evaluator": evaluator.name}
         scale = self._one(
             "SELECT least(min(value), 0) AS low, max(value) AS high, bool_and(value IN (0, 1)) AS whole, "
             f"bool_or(status = 'scored') AS scored {_MARKS}",
             chosen,
         )
         low, high = scale["low"], max(scale["high"] or 0.0, 1.0)
-        worst = high if direction == "minimize" else low
+        worst = high if evaluator.direction == "minimize" else low
+        # No sums can stand for a crash: there is no worst perplexity.
+        crashes_lose = self._crashes_lose and not evaluator.corpus
         self._db.execute(
             _PAIRS.format(case_scores=case_scores_sql(View(reduce=self._view.reduce))),
-            {**chosen, "direction": direction, "worst": worst, "crashes_lose": self._crashes_lose},
+            {**chosen, "direction": evaluator.direction, "worst": worst, "crashes_lose": crashes_lose},
         )
         figures = self._one(_COUNTS)
         ups, downs, whole, shares = (figures.pop(name) for name in ("ups", "downs", "whole", "shares"))
         pass_rates = bool(scale["whole"] or whole or (shares and self._view.reduce != "mean"))
+        differences, bootstrap = None, None
+        if evaluator.corpus:
+            found, bootstrap = self._corpus(baseline, candidate, evaluator)
+            figures |= found
+        elif figures["pairs"]:
+            differences = self._sample(figures["delta"], figures["pairs"], whole)
         return Paired(
             figures=figures | {"unpaired": self._unpaired(), "flips": self._flips(flips)},
-            differences=self._sample(figures["delta"], figures["pairs"], whole) if figures["pairs"] else None,
+            differences=differences,
+            bootstrap=bootstrap,
             ups=ups,
             downs=downs,
             span=1.0 if pass_rates else high - low,
             pass_rates=pass_rates,
             only_labels=bool(scale["scored"]) and scale["high"] is None,
         )
+
+    def _corpus(
+        self, baseline: int, candidate: int, evaluator: EvaluatorRecord
+    ) -> tuple[dict[str, Any], Inference | None]:
+        corpus = read_corpus(
+            self._db, str(evaluator.corpus), _CORPUS_ROWS, [baseline, candidate, evaluator.name]
+        )
+        if corpus is None:
+            return {}, None
+        before, after = corpus.parts[baseline], corpus.parts[candidate]
+        figures = {"baseline_mean": before[0], "candidate_mean": after[0], "delta": after[0] - before[0]}
+        plain = {name: float(value) for name, value in figures.items()}
+        return plain, paired_bootstrap(after - before, corpus.blocks)
 
     def _one(self, query: str, values: dict[str, Any] | None = None) -> dict[str, Any]:
         result = self._db.execute(query, values)

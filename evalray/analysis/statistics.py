@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from evalray.analysis.corpus import entry_corpus
 from evalray.analysis.view import CASE_COUNTS, DEFAULT_VIEW, View, case_scores_sql, directed_sql
 from evalray.stats.intervals import Estimate, Sample, estimate
 from evalray.store.database import spill_early
@@ -21,6 +22,8 @@ def statistics(tables: Tables, view: View = DEFAULT_VIEW) -> list[SummaryEntry]:
     """The view changes each mean, its interval and its bounds. Counts stay those of rows."""
     view.check(tables)
     entries = summarize(tables)
+    if view.seed or view.cluster_by is not None:
+        entries = [_redrawn(tables, entry, view) if entry.corpus else entry for entry in entries]
     if view.reduce == "mean" and view.cluster_by is None:
         return entries
     with spill_early(tables.connect()) as db:
@@ -29,6 +32,9 @@ def statistics(tables: Tables, view: View = DEFAULT_VIEW) -> list[SummaryEntry]:
         bounds = {} if view.reduce == "mean" else _reduced_bounds(db, tables, view.reduce)
     viewed = []
     for entry in entries:
+        if entry.corpus:
+            viewed.append(entry)
+            continue
         changes = estimate_columns(Estimate())
         if columns := samples.get(entry.key):
             reduced = entry.key in bounds
@@ -36,6 +42,12 @@ def statistics(tables: Tables, view: View = DEFAULT_VIEW) -> list[SummaryEntry]:
             changes = estimate_columns(estimate(sample, pooled=view.cluster_by is not None, share=reduced))
         viewed.append(replace(entry, **changes, **bounds.get(entry.key, {})))
     return viewed
+
+
+def _redrawn(tables: Tables, entry: SummaryEntry, view: View) -> SummaryEntry:
+    with spill_early(tables.connect()) as db:
+        corpus = entry_corpus(db, entry, replace(view, by=None))
+    return replace(entry, **estimate_columns(corpus.whole())) if corpus else entry
 
 
 def samples_sql(source: str, key: str) -> str:

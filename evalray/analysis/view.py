@@ -43,7 +43,7 @@ class View:
     metrics: tuple[str, ...] = ()
     """Statistics other than the mean, such as median, p90 or f1."""
     seed: int = 0
-    """Of the bootstrap that gives `metrics` their intervals."""
+    """Of the bootstrap that gives `metrics` and corpus figures their intervals."""
 
     def __post_init__(self) -> None:
         epochs_needed(self.reduce)

@@ -37,6 +37,7 @@ class Recorder:
             name=evaluator.get_name(),
             fingerprint=self._fingerprint(evaluator),
             direction=evaluator.direction,
+            corpus=getattr(evaluator, "corpus_formula", None),
             settings=_plain_settings(evaluator),
             added=added,
         )

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from evalray.evaluators.conversation import each_tool_call as each_tool_call
     from evalray.evaluators.conversation import last_turn as last_turn
     from evalray.evaluators.conversation import whole_session as whole_session
+    from evalray.evaluators.corpus import CorpusEvaluator as CorpusEvaluator
+    from evalray.evaluators.embedding import EmbeddingSimilarity as EmbeddingSimilarity
+    from evalray.evaluators.equivalence import MathEqual as MathEqual
     from evalray.evaluators.image_judges import (
         MultimodalCorrectnessEvaluator as MultimodalCorrectnessEvaluator,
     )
@@ -37,6 +40,9 @@ if TYPE_CHECKING:
     from evalray.evaluators.judge import Judge as Judge
     from evalray.evaluators.matching import TrajectoryMatch as TrajectoryMatch
     from evalray.evaluators.numeric import Numeric as Numeric
+    from evalray.evaluators.overlap import Bleu as Bleu
+    from evalray.evaluators.overlap import Chrf as Chrf
+    from evalray.evaluators.overlap import Rouge as Rouge
     from evalray.evaluators.rubric import Evidence as Evidence
     from evalray.evaluators.rubric import Level as Level
     from evalray.evaluators.rubric import Rubric as Rubric
@@ -85,6 +91,7 @@ _EXPORTS = {
     "MultimodalInput": "evalray.core.media",
     "EvaluationOutput": "evalray.core.score",
     "Score": "evalray.core.score",
+    "CorpusEvaluator": "evalray.evaluators.corpus",
     "Judge": "evalray.evaluators.judge",
     "Evidence": "evalray.evaluators.rubric",
     "Level": "evalray.evaluators.rubric",

@@ -5,6 +5,7 @@ from typing import Any
 from evalray.core.errors import UsageError
 from evalray.core.evaluator import EvaluationData
 from evalray.core.score import UNPARSED, Score
+from evalray.core.values import as_text
 
 Data = EvaluationData[Any, Any]
 
@@ -34,6 +35,10 @@ def alternatives(target: Any) -> list[Any]:
     if not found:
         raise ValueError(f"The target is {shown(target)}, which holds no answer to compare with.")
     return found
+
+
+def references(data: Data) -> list[str]:
+    return [as_text(each) for each in alternatives(target_of(data))]
 
 
 def is_blank(value: Any) -> bool:

@@ -12,6 +12,7 @@ _TESTS = {
     "paired_t": "paired t-test",
     "clustered_t": "clustered paired t-test",
     "sign": "sign test",
+    "paired_bootstrap": "paired bootstrap",
 }
 _LONGEST_SETTING = 60
 
@@ -55,7 +56,8 @@ def figures(found: Comparison) -> Iterator[str]:
         yield "No case could be paired."
         return
     direction = "; lower is better" if found.direction == "minimize" else ""
-    yield f"Mean {number(found.candidate_mean)} against {number(found.baseline_mean)}{direction}"
+    kind = "Corpus figure" if found.corpus else "Mean"
+    yield f"{kind} {number(found.candidate_mean)} against {number(found.baseline_mean)}{direction}"
     yield f"Difference {signed(found.delta)}" + (f", 95% interval {interval(found)}" if found.test else "")
     losses = f"{found.losses:,} {'loss' if found.losses == 1 else 'losses'}"
     results = ", ".join((counted(found.wins, "win"), losses, counted(found.ties, "tie")))
@@ -67,10 +69,10 @@ def figures(found: Comparison) -> Iterator[str]:
     if found.p_adjusted != found.p_value:
         line += f"; {_stated(found.p_adjusted)} after Holm's correction"
     yield line
-    if found.detectable is None:
-        yield "So few pairs could not detect any difference."
-    else:
+    if found.detectable is not None:
         yield f"This sample could detect a difference of {number(found.detectable)} or more."
+    elif not found.corpus:
+        yield "So few pairs could not detect any difference."
 
 
 def _stated(p_value: float | None) -> str:

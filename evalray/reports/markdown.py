@@ -76,6 +76,8 @@ def _scores(report: Report) -> Iterator[str]:
 def _notes(entry: SummaryEntry) -> Iterator[str]:
     if not entry.evaluator:
         yield "no evaluators"
+    if entry.corpus:
+        yield "corpus figure"
     if entry.reduce != "mean":
         yield f"epochs reduced by {code(entry.reduce)}"
     if entry.mean is None:

@@ -127,7 +127,9 @@ def shortfalls(entry: SummaryEntry) -> list[str]:
 
 def _remarks(entry: SummaryEntry, reducer: str) -> list[str]:
     remarks = []
-    if entry.mean is not None and entry.reduce != reducer:
+    if entry.corpus:
+        remarks.append("corpus figure")
+    elif entry.mean is not None and entry.reduce != reducer:
         remarks.append("a plain mean, as it gives no pass or fail")
     if entry.passed is not None:
         remarks.append(f"{entry.passed:,} passed")

@@ -12,7 +12,7 @@ ALPHA = 0.05
 POWER = 0.8
 
 _Z = NormalDist().inv_cdf(1 - ALPHA / 2)
-_HALF_WIDTHS_TO_DETECT = 1 + NormalDist().inv_cdf(POWER) / _Z
+HALF_WIDTHS_TO_DETECT = 1 + NormalDist().inv_cdf(POWER) / _Z
 _FEWEST_FLIPS = math.ceil(1 - math.log2(ALPHA))
 """Fewer than this are not significant even if all go one way."""
 
@@ -60,7 +60,7 @@ def binary_pairs(ups: int, downs: int, pairs: int) -> Inference:
     detectable = None
     if pairs >= _FEWEST_FLIPS:
         enough_flips = float(betaincinv(_FEWEST_FLIPS, pairs - _FEWEST_FLIPS + 1, POWER))
-        detectable = min(1.0, max(enough_flips, _HALF_WIDTHS_TO_DETECT * (high - low) / 2))
+        detectable = min(1.0, max(enough_flips, HALF_WIDTHS_TO_DETECT * (high - low) / 2))
     return Inference("mcnemar", low, high, sign_test(ups, downs), detectable)
 
 
@@ -84,7 +84,7 @@ def numeric_pairs(differences: Sample, span: float, *, pass_rates: bool = False)
         test, p_value, low, high = "sign", sign_test(clusters if mean else 0, 0), mean, mean
         unseen = _Z**2 / (clusters + _Z**2)
     low, high = min(low, mean - unseen * (span + mean)), max(high, mean + unseen * (span - mean))
-    detectable = _HALF_WIDTHS_TO_DETECT * (high - low) / 2
+    detectable = HALF_WIDTHS_TO_DETECT * (high - low) / 2
     if pass_rates:
         low, high, detectable = max(low, -1.0), min(high, 1.0), min(detectable, 1.0)
     return Inference(test, low, high, p_value, detectable)

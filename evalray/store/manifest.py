@@ -33,6 +33,8 @@ class EvaluatorRecord(_Record):
     name: str
     fingerprint: str
     direction: Direction = "maximize"
+    corpus: str | None = None
+    """The formula in `evalray.stats.corpus` that gives its figure in place of the mean."""
     settings: dict[str, Any] = {}
     added: bool = False
     """It came from `evalray score`, and not from the plan."""

@@ -7,6 +7,8 @@ import pyarrow as pa
 
 from evalray.core.score import UNPARSED
 from evalray.stats.intervals import Estimate, Sample, estimate
+from evalray.store.corpus import SUMS, read_corpus
+from evalray.store.database import spill_early
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -35,6 +37,8 @@ class SummaryEntry:
     mean_high: float | None = None
     reduce: str = "mean"
     """How the epochs of a case became one value."""
+    corpus: str | None = None
+    """The formula, where `mean` is a figure of the whole corpus, such as BLEU, with a bootstrap interval."""
     binary: bool = False
     """Whether every scored value is 0 or 1, so that the mean is a rate."""
     total: int
@@ -92,6 +96,7 @@ SUMMARY = pa.schema(
         *((name, pa.string()) for name in ("task", "model", "variant", "evaluator", "direction")),
         *((name, pa.float64()) for name in ("mean", "stderr", "ci_low", "ci_high", "mean_low", "mean_high")),
         ("reduce", pa.string()),
+        ("corpus", pa.string()),
         ("binary", pa.bool_()),
         *((name, pa.int64()) for name in ("total", "completed", "scored", "passed")),
         *((name, pa.int64()) for name in ("task_errors", "evaluator_errors", "not_applicable", "pending")),
@@ -178,6 +183,11 @@ FROM (
 ) GROUP BY ALL
 """
 
+_CORPUS_ROWS = f"""
+SELECT '' AS part, '#' || case_id AS cluster, {SUMS} AS sums
+FROM scores WHERE status = 'scored' AND task = ? AND model = ? AND variant = ? AND evaluator = ?
+"""
+
 
 def by_key(db: "DuckDBPyConnection", query: str, width: int) -> dict[tuple[Any, ...], dict[str, Any]]:
     """Each row's other columns, under its first `width`."""
@@ -204,6 +214,14 @@ def _estimate(columns: dict[str, Any] | None, unscored: int) -> dict[str, Any]:
     return found | {"mean_low": total / rows, "mean_high": min((total + unscored) / rows, 1.0)}
 
 
+def _corpus_estimate(tables: "Tables", key: tuple[str, ...], formula: str, unscored: int) -> dict[str, Any]:
+    with spill_early(tables.connect()) as db:
+        corpus = read_corpus(db, formula, _CORPUS_ROWS, key)
+    found = corpus.whole() if corpus else Estimate()
+    bound = None if unscored else found.value
+    return estimate_columns(found) | {"corpus": formula, "mean_low": bound, "mean_high": bound}
+
+
 def summarize(tables: "Tables") -> list[SummaryEntry]:
     """Entries in the order of the plan, whether the run is finished or not."""
     sampling = (
@@ -216,10 +234,16 @@ def summarize(tables: "Tables") -> list[SummaryEntry]:
     for cell in tables.manifest.cells:
         total = cell.cases * cell.epochs
         directions: dict[str, str | None] = {each.name: each.direction for each in cell.evaluators}
+        formulas = {each.name: each.corpus for each in cell.evaluators if each.corpus}
         for name, direction in (directions or {"": None}).items():
             key = (cell.task, cell.model, cell.variant, name)
             counts = outcomes.get(key[:3], {}) | scores.get(key, {})
             ends = ("scored", "evaluator_errors", "not_applicable") if name else ("completed",)
+            unscored = total - counts.get("scored", 0) - counts.get("not_applicable", 0)
+            if name in formulas:
+                figures = _corpus_estimate(tables, key, formulas[name], unscored)
+            else:
+                figures = _estimate(samples.get(key), unscored)
             entry = SummaryEntry(
                 task=cell.task,
                 model=cell.model,
@@ -230,9 +254,7 @@ def summarize(tables: "Tables") -> list[SummaryEntry]:
                 pending=total - sum(counts.get(end, 0) for end in ("task_errors", *ends)),
                 labels=dict(labels[key]["counts"]) if key in labels else {},
                 **counts,
-                **_estimate(
-                    samples.get(key), total - counts.get("scored", 0) - counts.get("not_applicable", 0)
-                ),
+                **figures,
             )
             entries.append(entry)
     return entries

@@ -1,0 +1,82 @@
+"""Figures that are a function of sums over all cases, and not a mean of the cases' own figures.
+
+Each formula takes the sums along the last axis, so that one call serves every resample.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from evalray.stats.intervals import Estimate
+
+RESAMPLES = 2000
+
+_BLEU_ORDER = 4
+_CHRF_BETA = 2
+
+
+def _ratio(sums: np.ndarray) -> np.ndarray:
+    return np.asarray(sums[..., 0] / sums[..., 1])
+
+
+def _exp_ratio(sums: np.ndarray) -> np.ndarray:
+    return np.asarray(np.exp(_ratio(sums)))
+
+
+def _bleu(sums: np.ndarray) -> np.ndarray:
+    """Of the output's length, the reference's, then the matches and the n-grams of each order."""
+    length, wanted = sums[..., 0], sums[..., 1]
+    matches, grams = sums[..., 2 : 2 + _BLEU_ORDER], sums[..., 2 + _BLEU_ORDER :]
+    # The k-th order without a match counts 1 / 2**k of one, as in NIST's mteval.
+    smoothed = np.where(matches > 0, matches, 0.5 ** np.cumsum(matches == 0, axis=-1))
+    score = 100 * np.exp(np.minimum(1 - wanted / length, 0) + np.log(smoothed / grams).mean(axis=-1))
+    return np.where(matches.any(axis=-1) & grams.all(axis=-1), score, 0.0)
+
+
+def _chrf(sums: np.ndarray) -> np.ndarray:
+    """Of the output's n-grams, the reference's and the matches, for one order after another."""
+    given, wanted, matches = sums[..., 0::3], sums[..., 1::3], sums[..., 2::3]
+    counted = (given > 0) & (wanted > 0)
+    precision, recall = (
+        np.where(counted, matches / grams, 0).sum(axis=-1) / counted.sum(axis=-1) for grams in (given, wanted)
+    )
+    score = 100 * (1 + _CHRF_BETA**2) * precision * recall / (_CHRF_BETA**2 * precision + recall)
+    return np.where(matches.any(axis=-1), score, 0.0)
+
+
+FORMULAS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "ratio": _ratio,
+    "exp_ratio": _exp_ratio,
+    "bleu": _bleu,
+    "chrf": _chrf,
+}
+"""Stored runs name these, so none may change."""
+
+
+def figure(formula: str, sums: np.ndarray) -> np.ndarray:
+    """NaN where nothing was summed."""
+    with np.errstate(all="ignore"):
+        return np.where(sums.any(axis=-1), FORMULAS[formula](sums), np.nan)
+
+
+def resampling(blocks: int, seed: int) -> np.ndarray:
+    """How often each block is drawn, a row for each resample. The first row is the sample itself."""
+    times = np.ones((RESAMPLES + 1, blocks))
+    random = np.random.default_rng(seed)
+    for row in times[1:]:
+        row[:] = np.bincount(random.integers(blocks, size=blocks), minlength=blocks)
+    return times
+
+
+def from_resamples(figures: np.ndarray, blocks: int) -> Estimate:
+    """The percentile interval of a figure that was computed for each row of `resampling`."""
+    value, drawn = float(figures[0]), figures[1:][~np.isnan(figures[1:])]
+    if not math.isfinite(value):
+        return Estimate()
+    with np.errstate(all="ignore"):
+        stderr = float(np.std(drawn, ddof=1)) if blocks > 1 else math.nan
+    if not math.isfinite(stderr):
+        return Estimate(value)
+    low, high = np.percentile(drawn, [2.5, 97.5])
+    return Estimate(value, stderr, float(low), float(high))
