@@ -44,6 +44,11 @@ class CompletionsModel(Model):
                     await self.send_completion(CompletionRequest("One two", {"max_tokens": 1}))
                 else:
                     await self._echo(["One two three"])
+            except Rejected as failure:
+                raise UsageError(
+                    f"{self.name}: /completions refused a trial request ({failure}). "
+                    "Use an hf/ model, or a server such as vLLM."
+                ) from None
             except Fatal as failure:
                 if failure.kind == "usage":
                     raise UsageError(f"{self.name}: {failure}") from None

@@ -10,7 +10,7 @@ from yarl import URL
 from evalray.core.errors import UsageError
 from evalray.core.messages import Reply
 from evalray.core.secrets import redact, register_secret
-from evalray.models.base import Model
+from evalray.models.completions import CompletionsModel
 from evalray.models.failures import Fatal
 from evalray.models.http import post, shown
 from evalray.models.openai_errors import read_failure
@@ -24,7 +24,7 @@ _ROUTE = "/chat/completions"
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class OpenAIModel(Model):
+class OpenAIModel(CompletionsModel):
     """The base URL travels with the model. A key from the environment is read where it is used."""
 
     def __init__(self, name: str, **options: Any) -> None:
@@ -47,6 +47,16 @@ class OpenAIModel(Model):
         if response.status < 300 and (reply := read_reply(response.body)):
             return reply
         raise read_failure(response, self.url, self._key(), self._key_source)
+
+    async def post_completions(self, body: dict[str, Any]) -> bytes:
+        route = self._route.with_path(self._route.path.removesuffix(_ROUTE) + "/completions")
+        sent = _encode({"model": self.name.partition("/")[2], **body}).encode()
+        response = await post(
+            route.with_query(self._route.query), self._headers, sent, self._options.request_timeout
+        )
+        if response.status < 300:
+            return response.body
+        raise read_failure(response, f"{self.url}/completions", self._key(), self._key_source)
 
     def _adopt(self, options: Options) -> None:
         super()._adopt(options)
