@@ -29,7 +29,6 @@ class EmbeddingSimilarity(NamedEvaluator):
     concurrency = 128
 
     def __post_init__(self) -> None:
-        require_extra("sentence_transformers", "embeddings")
         if not isinstance(self.model, str):
             raise UsageError(f"model is {shown(self.model)}. Give a name on Hugging Face, or a folder.")
         if self.threshold is not None and not (
@@ -38,6 +37,7 @@ class EmbeddingSimilarity(NamedEvaluator):
             raise UsageError(f"threshold is {shown(self.threshold)}. Give a number from -1 to 1.")
 
     def prepare(self) -> None:
+        require_extra("sentence_transformers", "embeddings")
         if os.path.isdir(self.model):
             return
         try:

@@ -87,8 +87,8 @@ class Rouge(NamedEvaluator):
         scorer, tokenizer = _rouge(kind, self.stem)
         if not any(map(tokenizer.tokenize, targets)):
             raise ValueError(
-                f"ROUGE reads only the letters a to z and digits, and the target {shown(targets[0])} has none. "
-                "Use chrf for other scripts."
+                f"ROUGE reads only the letters a to z and digits, and the target {shown(targets[0])} "
+                "has none. Use chrf for other scripts."
             )
         found = scorer.score_multi(targets, data.answer)[kind]
         return Score(found.fmeasure, metadata={"precision": found.precision, "recall": found.recall})
