@@ -8,7 +8,8 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.workloads import WORKLOADS, Figure
+from benchmarks.figures import Figure
+from benchmarks.workloads import WORKLOADS
 
 
 def line(figure: Figure) -> str:

@@ -1,4 +1,4 @@
-"""Seeded four-choice questions, from model-written templates. They exercise scoring and measure no ability."""
+"""Seeded four-choice questions from model-written templates. They test scoring, and measure no ability."""
 
 import random
 from collections.abc import Callable
@@ -55,9 +55,14 @@ KINDS: list[Callable[[random.Random], Draft]] = [_sum, _use, _place, _colour]
 def items(count: int, seed: int = 0) -> list[dict[str, Any]]:
     """`label` is the position of the right choice, and `target` is its text."""
     rng = random.Random(seed)
-    made = []
+    made, asked = [], set()
     for number in range(count):
-        question, choices = KINDS[number % len(KINDS)](rng)
+        # A question is repeated only when its template has no more.
+        for _ in range(100):
+            question, choices = KINDS[number % len(KINDS)](rng)
+            if question not in asked:
+                break
+        asked.add(question)
         right = choices[0]
         rng.shuffle(choices)
         made.append(

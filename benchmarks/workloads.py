@@ -6,35 +6,20 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks import local_models
 from benchmarks.cost import measure
+from benchmarks.figures import EVALRAY, Figure, call
 from benchmarks.peer import prompts
 from benchmarks.referee_process import Referee
-
-CHECKOUT = Path(__file__).parent.parent
-EVALRAY = Path(sys.executable).with_name("evalray")
-
-
-@dataclass(frozen=True)
-class Figure:
-    label: str
-    value: float
-    at_most: float | None = None
-    at_least: float | None = None
-
-    @property
-    def missed(self) -> bool:
-        above = self.at_most is not None and self.value > self.at_most
-        return above or (self.at_least is not None and self.value < self.at_least)
 
 
 def endpoint(folder: Path, size: int = 20_000) -> list[Figure]:
     """Calls at a cap of 1,000 to an endpoint with heavy-tailed latency, against a bare aiohttp loop."""
     cap = "1000"
     with Referee(latency=1, sigma=1) as referee:
-        _call(sys.executable, "-m", "benchmarks.peer", referee.url, str(size), cap)
+        call(sys.executable, "-m", "benchmarks.peer", referee.url, str(size), cap)
         floor = referee.stats()
         referee.reset()
         flags = ["--task", "generate", "--model", "openai/x", "--concurrency", cap]
@@ -83,7 +68,7 @@ def analysis(folder: Path, size: int = 500_000) -> list[Figure]:
         lines.writelines(json.dumps(case) + "\n" for case in cases)
     flags = ["--task", "benchmarks.tasks:echo_mostly", "--model", "openai/a", "--model", "openai/b"]
     flags += ["--evaluator", "exact"]
-    _call(EVALRAY, "run", *flags, "--dataset", dataset, "--out", out, OPENAI_API_KEY="unused")
+    call(EVALRAY, "run", *flags, "--dataset", dataset, "--out", out, OPENAI_API_KEY="unused")
     # A command's time counts only if what it printed covers every case.
     commands = {
         "report": f"{size:,} of {size:,} scored",
@@ -120,6 +105,8 @@ WORKLOADS: dict[str, Callable[..., list[Figure]]] = {
     "noop": noop,
     "analysis": analysis,
     "cost": cost,
+    "choices": local_models.choices,
+    "generation": local_models.generation,
 }
 
 
@@ -130,9 +117,9 @@ def _run(folder: Path, size: int, flags: list[str], **variables: str) -> float:
     with dataset.open("w", encoding="utf-8") as lines:
         lines.writelines(json.dumps({"input": text, "target": text}) + "\n" for text in prompts(size))
     started = time.perf_counter()
-    _call(EVALRAY, "run", *flags, "--dataset", dataset, "--evaluator", "exact", "--out", out, **variables)
+    call(EVALRAY, "run", *flags, "--dataset", dataset, "--evaluator", "exact", "--out", out, **variables)
     seconds = time.perf_counter() - started
-    [entry] = json.loads(_call(EVALRAY, "report", out, "--format", "json"))["summary"]
+    [entry] = json.loads(call(EVALRAY, "report", out, "--format", "json"))["summary"]
     if (entry["scored"], entry["mean"]) != (size, 1):
         sys.exit(f"Expected {size} right answers, but the run reports {entry}.")
     return seconds
@@ -146,10 +133,3 @@ def _measure(printed: Path, *arguments: str | Path) -> tuple[float, int]:
     if status:
         sys.exit(f"evalray {' '.join(map(str, arguments))} exited with {os.waitstatus_to_exitcode(status)}.")
     return time.perf_counter() - started, usage.ru_maxrss * 1024 // 10**6
-
-
-def _call(*command: str | Path, **variables: str) -> str:
-    done = subprocess.run(command, cwd=CHECKOUT, env=os.environ | variables, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{done.stderr}")
-    return done.stdout
