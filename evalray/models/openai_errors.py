@@ -1,4 +1,4 @@
-"""What an OpenAI-compatible server means by a response that is no answer."""
+"""What a server means by a response that is no answer."""
 
 import json
 import re
@@ -12,8 +12,14 @@ from evalray.models.http import Response, retry_after
 _LONGEST_THROTTLE = 3600.0
 _LONGEST_QUOTE = 500
 
-_SPENT = re.compile(r"insufficient_quota|billing_|credit_balance_exhausted|spend_limit_exceeded")
-_BAD_KEY = re.compile(r"invalid_api_key|api key not valid", re.IGNORECASE)
+_SPENT = re.compile(r"insufficient_quota|billing_|credit_balance_exhausted|spend_limit_(exceeded|reached)")
+# Anthropic and Bedrock may give no code for it.
+_SPENT_IN_WORDS = re.compile(
+    r"credit balance is too low|reached your specified .*usage limits|many tokens per day"
+)
+_DAILY_QUOTA = re.compile(r'"quotaId": "[^"]*PerDay')
+_RETRY_DELAY = re.compile(r'"retryDelay": "(\d+(?:\.\d+)?)s"')
+_BAD_KEY = re.compile(r"invalid_api_key|api key not valid|pass a valid api key", re.IGNORECASE)
 _NO_MODEL = re.compile(
     r"model_not_found|invalid[ _]model\b(?! (?:output|response))|not a valid model", re.IGNORECASE
 )
@@ -25,7 +31,9 @@ def read_failure(response: Response, url: str, key: str, key_source: str) -> Req
     text = response.body.decode(errors="replace")
     error = _error_object(text)
     message = str(error.get("message") or error.get("detail") or text)
-    codes = f"{error.get('type')} {error.get('code')}"
+    # Anthropic's exact code is in here, and Google's quota and wait.
+    details = json.dumps(error.get("details"))
+    codes = f"{error.get('type')} {error.get('code')} {details}"
     status = response.status
     if status < 300:
         # Gateways that have already sent a 200 put the real status in the body.
@@ -35,12 +43,15 @@ def read_failure(response: Response, url: str, key: str, key_source: str) -> Req
     said = f"HTTP {status}: {_quoted(message, key)}"
     words = f"{codes} {message}"
     wait = retry_after(response.headers)
+    if wait is None and (delay := _RETRY_DELAY.search(details)):
+        wait = float(delay[1])
+    spent = _SPENT.search(codes) or _DAILY_QUOTA.search(details) or _SPENT_IN_WORDS.search(message)
     advice = response.headers.get("x-should-retry")
 
     if status < 400:
         target = _quoted(response.headers.get("location", ""), key)
         return Fatal(f"{url} redirects to {target}. Give the final address as the base URL.", "usage")
-    if status == 402 or _SPENT.search(codes) or (status == 429 and (wait or 0) > _LONGEST_THROTTLE):
+    if status == 402 or spent or (status == 429 and (wait or 0) > _LONGEST_THROTTLE):
         return Fatal(f"the quota is spent ({said}). Run again once there is more.", "unfinished")
     if status == 429:
         return Rejected(said) if _TOO_LARGE.search(message) else Throttled(said, wait)

@@ -2,20 +2,25 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from evalray.core.messages import Message, Reply, ToolCall, ToolSpec, Usage
 from evalray.models.request import NamedMessage, Request, as_tool_calls
+from evalray.models.signed import SignedToolCall
 
 _TOOL_MODES = ("auto", "none", "required")
+# Gemini refuses a conversation whose tool calls have lost this.
+_SIGNATURE = "extra_content"
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
-def request_body(model: str, request: Request, max_tokens_name: str) -> dict[str, Any]:
+def request_body(model: str, request: Request, renamed: Mapping[str, str]) -> dict[str, Any]:
     body = {"model": model, "messages": [_message(each) for each in request.messages], **request.settings}
     extra = body.pop("extra_body", {})
-    if "max_tokens" in body:
-        body[max_tokens_name] = body.pop("max_tokens")
+    for ours, theirs in renamed.items():
+        if ours in body:
+            body[theirs] = body.pop(ours)
     if request.tools:
         body["tools"] = [_tool(tool) for tool in request.tools]
         if body.get("tool_choice", "auto") not in _TOOL_MODES:
@@ -46,7 +51,10 @@ def _message(message: Message) -> dict[str, Any]:
 
 def _tool_call(call: ToolCall) -> dict[str, Any]:
     arguments = json.dumps(call.arguments, ensure_ascii=False) if call.unparsed is None else call.unparsed
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+    wire = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+    if isinstance(call, SignedToolCall) and _SIGNATURE in call.signed:
+        wire[_SIGNATURE] = call.signed[_SIGNATURE]
+    return wire
 
 
 def _tool(tool: ToolSpec) -> dict[str, Any]:
@@ -59,20 +67,46 @@ def read_reply(body: bytes) -> Reply | None:
     try:
         completion = json.loads(body.decode(errors="replace"))
         choice = completion["choices"][0]
-        message = choice["message"]
+        reason = _finish_reason(_text(choice.get("finish_reason")))
+        # A filtered answer may have no message at all.
+        message = (choice.get("message") or {}) if reason == "content_filter" else choice["message"]
         # Gateways report a failure in mid-answer this way, with status 200.
-        if choice.get("finish_reason") == "error":
+        if reason == "error":
             return None
         return Reply(
             text=_text(message.get("content")),
-            tool_calls=as_tool_calls(message.get("tool_calls")),
-            reasoning=_text(message.get("reasoning") or message.get("reasoning_content")) or None,
+            tool_calls=_tool_calls(message.get("tool_calls") or []),
+            reasoning=_reasoning(message) or None,
             refusal=_text(message.get("refusal")) or None,
-            finish_reason=_text(choice.get("finish_reason")) or None,
+            finish_reason=reason or None,
             usage=_usage(completion.get("usage")),
         )
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         return None
+
+
+def _finish_reason(word: str) -> str:
+    """Mistral has its own word for a full context, and Gemini adds the filter's name after a colon."""
+    if word.startswith("content_filter"):
+        return "content_filter"
+    return "length" if word == "model_length" else word
+
+
+def _tool_calls(calls: list[dict[str, Any]]) -> tuple[ToolCall, ...]:
+    return tuple(
+        SignedToolCall(call.id, call.name, call.arguments, call.unparsed, {_SIGNATURE: wire[_SIGNATURE]})
+        if wire.get(_SIGNATURE)
+        else call
+        for call, wire in zip(as_tool_calls(calls), calls, strict=True)
+    )
+
+
+def _reasoning(message: dict[str, Any]) -> str:
+    content = message.get("content")
+    parts = content if isinstance(content, list) else []
+    # Mistral puts it among the parts of the content.
+    within = "".join(_text(part.get("thinking")) for part in parts)
+    return _text(message.get("reasoning") or message.get("reasoning_content")) or within
 
 
 def _text(content: Any) -> str:
@@ -84,9 +118,12 @@ def _text(content: Any) -> str:
 def _usage(usage: Any) -> Usage | None:
     if not usage:
         return None
+    asked = int(usage.get("prompt_tokens") or 0)
+    # Gemini and xAI bill reasoning as output, but count it in the total alone.
+    beyond_the_prompt = int(usage.get("total_tokens") or 0) - asked if asked else 0
     return Usage(
-        input_tokens=int(usage.get("prompt_tokens") or 0),
-        output_tokens=int(usage.get("completion_tokens") or 0),
+        input_tokens=asked,
+        output_tokens=max(int(usage.get("completion_tokens") or 0), beyond_the_prompt),
         cached_tokens=int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
         reasoning_tokens=int((usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0),
     )

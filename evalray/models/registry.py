@@ -1,16 +1,19 @@
 """From a name such as `openai/gpt-4o-mini` to a model."""
 
 import os
+import re
 from importlib import import_module
 from typing import Any
 
 from evalray.core.errors import UsageError
 from evalray.core.scope import current_scope
 from evalray.models.base import Model
+from evalray.models.providers import CLAUDE_ON_BEDROCK, PROVIDERS, provider_of
 from evalray.models.strands_wire import is_from_strands
 
-# Imported on first use, so that a run pays only for the providers it has.
-_PROVIDERS = {"openai": ("evalray.models.openai", "OpenAIModel"), "hf": ("evalray.models.hf.model", "HFModel")}
+_NAMES = sorted([*PROVIDERS, "hf"])
+# Strands Agents takes Bedrock's ids with no provider before them.
+_BEDROCK_ID = re.compile(r"([a-z-]+\.)?anthropic\.claude-[^/]+")
 
 
 def get_model(name: str | Model | object = None, **options: Any) -> Model:
@@ -32,12 +35,24 @@ def get_model(name: str | Model | object = None, **options: Any) -> Model:
     if not isinstance(name, str):
         raise UsageError(f'The model is a {type(name).__qualname__}. Give a name such as "openai/NAME".')
     name = name.strip()
+    if _BEDROCK_ID.fullmatch(name):
+        name = f"bedrock/{name}"
     provider, _, rest = name.partition("/")
-    if provider not in _PROVIDERS or not rest:
+    if provider not in _NAMES or not rest:
         raise UsageError(_misnamed(name, provider, rest))
-    module, attribute = _PROVIDERS[provider]
-    kind: type[Model] = getattr(import_module(module), attribute)
+    module, attribute = _client_of(name)
+    kind: type[Model] = getattr(import_module(f"evalray.models.{module}"), attribute)
     return kind(name, **options)
+
+
+def _client_of(name: str) -> tuple[str, str]:
+    """A module and its class. It is imported on first use, so a run pays only for the providers it has."""
+    if name.startswith("hf/"):
+        return "hf.model", "HFModel"
+    provider = provider_of(name)
+    if provider in (PROVIDERS["anthropic"], CLAUDE_ON_BEDROCK):
+        return "anthropic", "AnthropicModel"
+    return "openai", "OpenAIModel" if provider.has_completions else "ChatModel"
 
 
 def _default_model() -> str | Model:
@@ -49,10 +64,11 @@ def _default_model() -> str | Model:
 
 
 def _misnamed(name: str, provider: str, rest: str) -> str:
-    if not provider or provider in _PROVIDERS:
+    if not provider or provider in _NAMES:
         return f'The model {name!r} is not of the form provider/name, such as "openai/gpt-4o-mini".'
     cause = f"there is no provider {provider!r}" if rest else "it names no provider"
     return (
-        f"Model {name!r}: {cause}. Providers: {', '.join(_PROVIDERS)}. "
-        f"For a model on any OpenAI-compatible server, write {'openai/' + name!r}."
+        f"Model {name!r}: {cause}. Providers: {', '.join(_NAMES)}. "
+        f"For a model on any OpenAI-compatible server, write {'openai/' + name!r}; "
+        f"for weights to load here, {'hf/' + name!r}."
     )

@@ -7,6 +7,7 @@ from evalray.core.loops import run_sync, start_loop
 from evalray.core.scope import current_scope
 from evalray.models import retry
 from evalray.models.http import close_sessions
+from evalray.models.providers import CLAUDE_ON_BEDROCK, PROVIDERS
 
 
 class RecordingScope:
@@ -59,5 +60,8 @@ def dead_url():
 def _quick_and_unconfigured(monkeypatch):
     monkeypatch.setattr(retry, "FIRST_WAIT", 0.001)
     monkeypatch.setattr(retry, "LONGEST_WAIT", 0.004)
-    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "EVALRAY_MODEL"):
+    names = ["AWS_REGION", "AWS_DEFAULT_REGION", "ANTHROPIC_CUSTOM_HEADERS", "EVALRAY_MODEL"]
+    for provider in (*PROVIDERS.values(), CLAUDE_ON_BEDROCK):
+        names += [provider.url_variable, *provider.key_variables]
+    for name in names:
         monkeypatch.delenv(name, raising=False)

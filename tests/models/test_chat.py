@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from evalray import Message, ModelError, UsageError, get_model
 from evalray.core.messages import Reply, ToolCall, ToolSpec, Usage
 from evalray.models.openai_wire import request_body
+from evalray.models.providers import NEW_MAX_TOKENS
 from evalray.models.request import Request
 from tests.support.endpoint import Endpoint, in_turn, tool_call, truncated
 
@@ -46,7 +47,7 @@ def test_a_call_s_settings_override_the_model_s_for_that_call_alone(server, mode
 
 
 def test_the_token_limit_can_go_by_its_newer_name():
-    body = request_body("o3", Request((), (), None, {"max_tokens": 9}), "max_completion_tokens")
+    body = request_body("o3", Request((), (), None, {"max_tokens": 9}), NEW_MAX_TOKENS)
     assert body == {"model": "o3", "messages": [], "max_completion_tokens": 9}
 
 

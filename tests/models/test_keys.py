@@ -29,7 +29,8 @@ def test_only_the_hosted_service_needs_a_key():
 def test_a_key_from_the_environment_is_sent_but_never_pickled(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\r\n")
     with Endpoint() as server:
-        model = get_model("openai/x", base_url=server.url)
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        model = get_model("openai/x")
         model.generate_sync("a")
     assert server.headers[0]["Authorization"] == f"Bearer {KEY}"
     assert KEY.encode() not in pickle.dumps(model)

@@ -1,0 +1,156 @@
+"""The JSON of Anthropic's Messages API, to and from our own types."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from evalray.core.messages import Message, Reply, ToolCall, Usage
+from evalray.models.failures import Rejected
+from evalray.models.request import Request
+from evalray.models.signed import SignedToolCall
+
+# The API has no default. Models from Claude 3.5 on can all write this much.
+_MAX_TOKENS = 8192
+_DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
+_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
+_TOOL_MODES = {"auto": "auto", "none": "none", "required": "any"}
+_FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+
+
+def request_body(request: Request, schema: Mapping[str, Any] | None) -> dict[str, Any]:
+    """`schema` is the request's, in the subset of JSON Schema that the API enforces."""
+    settings = request.settings
+    body: dict[str, Any] = {
+        "max_tokens": settings.get("max_tokens", _MAX_TOKENS),
+        "messages": _turns(request.messages),
+        **{name: settings[name] for name in ("temperature", "top_p") if name in settings},
+    }
+    instructions = [each.text for each in request.messages if each.role in ("system", "developer")]
+    if request.schema is not None and schema is None:
+        instructions.append(f"Answer with JSON alone. It must fit this schema: {json.dumps(request.schema)}")
+    if system := "\n\n".join(filter(None, instructions)):
+        body["system"] = system
+    if settings.get("stop"):
+        body["stop_sequences"] = settings["stop"]
+    if request.tools:
+        body["tools"] = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            for tool in request.tools
+        ]
+        body["tool_choice"] = _tool_choice(settings)
+    output = {
+        "effort": settings.get("reasoning_effort"),
+        "format": schema and {"type": "json_schema", "schema": schema},
+    }
+    if output := {name: value for name, value in output.items() if value}:
+        body["output_config"] = output
+    return {**body, **settings.get("extra_body", {})}
+
+
+def _tool_choice(settings: Mapping[str, Any]) -> dict[str, Any]:
+    asked = settings.get("tool_choice", "auto")
+    choice = {"type": _TOOL_MODES[asked]} if asked in _TOOL_MODES else {"type": "tool", "name": asked}
+    if settings.get("parallel_tool_calls") is False and asked != "none":
+        return {**choice, "disable_parallel_tool_use": True}
+    return choice
+
+
+def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    """Neighbours are joined, since all the results of one turn's calls belong in the next turn."""
+    turns: list[dict[str, Any]] = []
+    for message in messages:
+        if message.role in ("system", "developer"):
+            continue
+        role = "assistant" if message.role == "assistant" else "user"
+        if not turns or turns[-1]["role"] != role:
+            turns.append({"role": role, "content": []})
+        turns[-1]["content"] += _blocks(message)
+    return turns
+
+
+def _blocks(message: Message) -> list[dict[str, Any]]:
+    content = message.content
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    # The API refuses a text that is blank, and a turn that is empty.
+    blocks = [_block(part) for part in parts if part.get("type") != "text" or part.get("text", "").strip()]
+    if message.role == "tool":
+        return [{"type": "tool_result", "tool_use_id": _id(message.tool_call_id), "content": blocks}]
+    for index, call in enumerate(message.tool_calls):
+        thinking = call.signed.get("thinking", []) if isinstance(call, SignedToolCall) else []
+        blocks = blocks + thinking if index else thinking + blocks
+        blocks.append({"type": "tool_use", "id": _id(call.id), "name": call.name, "input": call.arguments})
+    return blocks or [{"type": "text", "text": "(empty)"}]
+
+
+def _id(call_id: str | None) -> str:
+    return _NOT_IN_AN_ID.sub("_", call_id or "")
+
+
+def _block(part: dict[str, Any]) -> dict[str, Any]:
+    """A part of another type, such as Anthropic's own `document`, goes as it stands."""
+    if part.get("type") != "image_url":
+        return part
+    image = part.get("image_url")
+    url = image.get("url") if isinstance(image, dict) else image
+    if not isinstance(url, str):
+        raise Rejected(f'the part {part!r:.80} has no image. Give it "image_url": {{"url": …}}.')
+    if inline := _DATA_URL.fullmatch(url):
+        return {"type": "image", "source": {"type": "base64", "media_type": inline[1], "data": inline[2]}}
+    return {"type": "image", "source": {"type": "url", "url": url}}
+
+
+def read_reply(body: bytes) -> Reply | None:
+    """None for anything but a message."""
+    try:
+        message = json.loads(body.decode(errors="replace"))
+        blocks, reason = message["content"], message["stop_reason"]
+        explanation = (message.get("stop_details") or {}).get("explanation")
+        return Reply(
+            text=_joined(blocks, "text"),
+            # A call that was cut off still parses, with some of its arguments missing.
+            tool_calls=_tool_calls(blocks) if reason in ("tool_use", "end_turn") else (),
+            reasoning=_joined(blocks, "thinking") or None,
+            refusal=(explanation or "The model declined to answer.") if reason == "refusal" else None,
+            finish_reason=_FINISH_REASONS.get(reason, reason),
+            usage=_usage(message["usage"]) if message.get("usage") else None,
+        )
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        return None
+
+
+def _joined(blocks: list[dict[str, Any]], kind: str) -> str:
+    return "".join(block[kind] for block in blocks if block["type"] == kind)
+
+
+def _tool_calls(blocks: list[dict[str, Any]]) -> tuple[ToolCall, ...]:
+    calls: list[ToolCall] = []
+    thinking: list[dict[str, Any]] = []
+    for block in blocks:
+        if block["type"] in ("thinking", "redacted_thinking"):
+            thinking.append(block)
+        elif block["type"] == "tool_use":
+            call = (block["id"], block["name"], dict(block["input"]))
+            calls.append(
+                SignedToolCall(*call, signed={"thinking": thinking}) if thinking else ToolCall(*call)
+            )
+            thinking = []
+    return tuple(calls)
+
+
+def _usage(usage: Mapping[str, Any]) -> Usage:
+    """Anthropic's `input_tokens` leaves out what was read from its cache or written to it."""
+    cached = int(usage.get("cache_read_input_tokens") or 0)
+    return Usage(
+        input_tokens=int(usage["input_tokens"]) + cached + int(usage.get("cache_creation_input_tokens") or 0),
+        output_tokens=int(usage["output_tokens"]),
+        cached_tokens=cached,
+        reasoning_tokens=int((usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0),
+    )

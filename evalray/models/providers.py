@@ -1,0 +1,126 @@
+"""The services that a model's name can begin with: where each is, and which variables belong to it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+_REGIONS = ("AWS_REGION", "AWS_DEFAULT_REGION")
+
+
+@dataclass(frozen=True)
+class Provider:
+    """It is pickled with its models, and so tells a cluster's workers which variables they need."""
+
+    url: str
+    """The usual base URL. Empty where each customer has their own, and `{region}` is an AWS region."""
+    url_variable: str
+    key_variables: tuple[str, ...]
+    domains: tuple[str, ...] = ()
+    """Endings of its other hosts."""
+    root: str = ""
+    """The path for a base URL that is given without one."""
+    needs_key: bool = True
+    has_completions: bool = False
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """Settings that it knows by another name."""
+
+    def configured_url(self) -> str | None:
+        """The base URL that this process's environment gives."""
+        if url := variable(self.url_variable):
+            return url
+        region = next(filter(None, map(variable, _REGIONS)), None)
+        return self.url.format(region=region) if region and self._is_regional else None
+
+    @property
+    def fixed_url(self) -> str | None:
+        return None if self._is_regional else self.url or None
+
+    @property
+    def locating_variable(self) -> str:
+        return _REGIONS[0] if self._is_regional else self.url_variable
+
+    @property
+    def _is_regional(self) -> bool:
+        return "{region}" in self.url
+
+
+def variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+# Reasoning models refuse the old name, and many other servers ignore or refuse the new one.
+NEW_MAX_TOKENS = {"max_tokens": "max_completion_tokens"}
+
+_BEDROCK = "https://bedrock-runtime.{region}.amazonaws.com"
+_BEDROCK_KEY = ("AWS_BEARER_TOKEN_BEDROCK",)
+
+PROVIDERS = {
+    "openai": Provider(
+        "https://api.openai.com/v1",
+        "OPENAI_BASE_URL",
+        ("OPENAI_API_KEY",),
+        domains=(".api.openai.com",),
+        has_completions=True,
+    ),
+    "anthropic": Provider("https://api.anthropic.com", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY",)),
+    "azure": Provider(
+        "",
+        "AZURE_OPENAI_ENDPOINT",
+        ("AZURE_OPENAI_API_KEY",),
+        domains=(".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com"),
+        root="/openai/v1",
+        renamed=NEW_MAX_TOKENS,
+    ),
+    "bedrock": Provider(
+        f"{_BEDROCK}/openai/v1",
+        "AWS_BEDROCK_BASE_URL",
+        _BEDROCK_KEY,
+        root="/openai/v1",
+        renamed=NEW_MAX_TOKENS,
+    ),
+    "deepseek": Provider("https://api.deepseek.com/v1", "DEEPSEEK_BASE_URL", ("DEEPSEEK_API_KEY",)),
+    "fireworks": Provider(
+        "https://api.fireworks.ai/inference/v1",
+        "FIREWORKS_BASE_URL",
+        ("FIREWORKS_API_KEY",),
+        has_completions=True,
+    ),
+    "google": Provider(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "GOOGLE_BASE_URL",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    ),
+    "groq": Provider("https://api.groq.com/openai/v1", "GROQ_BASE_URL", ("GROQ_API_KEY",), root="/openai/v1"),
+    "mistral": Provider(
+        "https://api.mistral.ai/v1",
+        "MISTRAL_BASE_URL",
+        ("MISTRAL_API_KEY",),
+        domains=(".mistral.ai",),
+        root="/v1",
+        renamed={"seed": "random_seed"},
+    ),
+    "ollama": Provider(
+        "http://localhost:11434/v1", "OLLAMA_BASE_URL", ("OLLAMA_API_KEY",), root="/v1", needs_key=False
+    ),
+    "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL", ("OPENROUTER_API_KEY",)),
+    "together": Provider(
+        "https://api.together.xyz/v1", "TOGETHER_BASE_URL", ("TOGETHER_API_KEY",), has_completions=True
+    ),
+    "vllm": Provider(
+        "http://localhost:8000/v1",
+        "VLLM_BASE_URL",
+        ("VLLM_API_KEY",),
+        root="/v1",
+        needs_key=False,
+        has_completions=True,
+    ),
+    "xai": Provider("https://api.x.ai/v1", "XAI_BASE_URL", ("XAI_API_KEY",)),
+}
+
+# Bedrock serves Claude through Anthropic's protocol, and not through OpenAI's.
+CLAUDE_ON_BEDROCK = Provider(f"{_BEDROCK}/anthropic", "ANTHROPIC_BEDROCK_BASE_URL", _BEDROCK_KEY)
+
+
+def provider_of(name: str) -> Provider:
+    prefix, _, rest = name.partition("/")
+    return CLAUDE_ON_BEDROCK if prefix == "bedrock" and "anthropic." in rest else PROVIDERS[prefix]
