@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from evalray import Run
 from tests.builtin.harness import edit, judge, submit
 from tests.redteam.harness import script
+from tests.support.echoing import echoing
 from tests.support.endpoint import echo
 from tests.support.parts import require
 from tests.support.projects import evalray, hub_card, means, run_job, text_of, write
@@ -55,6 +57,19 @@ def test_gsm8k_scores_the_final_number(serve, test_data, monkeypatch):
     assert means(run_job(f"{JOBS}/gsm8k.yaml --model openai/m --limit 20")) == {
         ("gsm8k", "openai/m", "baseline"): 0.75
     }
+
+
+def test_mmlu_likelihood_scores_each_letter_after_five_examples(serve, monkeypatch, tmp_path):
+    rows = [
+        {"question": f"{n}?", "subject": "law", "choices": list("wxyz"), "answer": n % 2} for n in range(7)
+    ]
+    card = hub_card({"all": ["test", "dev"]})
+    write({"README.md": card, "all/dev-0.parquet": rows[:5], "all/test-0.parquet": rows[5:]}, "mmlu")
+    monkeypatch.setenv("MMLU", str(tmp_path / "mmlu"))
+    server = serve(echoing)
+    assert list(means(run_job(f"{JOBS}/mmlu_likelihood.yaml --model openai/m")).values()) == [0.5]
+    last = server.requests[-1]["prompt"][3]
+    assert re.findall(r"Answer: (.)", last) == list("ABABAD")
 
 
 def test_mmlu_shows_five_examples_of_the_subject_and_scores_the_letter(serve, monkeypatch, tmp_path):
