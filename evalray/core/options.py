@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypedDict
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from evalray.core.errors import UsageError
-from evalray.core.plan import Cell, Engine, Plan, Policy
+from evalray.core.plan import LOCAL_CONCURRENCY, Cell, Engine, Plan, Policy
 
 
 class RunOptions(TypedDict, total=False):
@@ -90,7 +90,8 @@ def new_out() -> str:
 
 
 def make_policy(options: RunOptions) -> Policy:
-    return Policy(**_fields_of(Policy, _checked(options)))
+    given = _fields_of(Policy, _checked(options))
+    return Policy(**given, local_concurrency=None if "concurrency" in given else LOCAL_CONCURRENCY)
 
 
 def make_plan(cells: list[Cell], options: RunOptions) -> Plan:

@@ -12,6 +12,8 @@ from evalray.core.source import Source
 Engine = Literal["ray", "inline"]
 
 DEFAULT_CONCURRENCY = 32
+LOCAL_CONCURRENCY = 512
+"""Local weights need enough calls in flight to sort into batches."""
 DEFAULT_TIMEOUT = 3600.0
 
 
@@ -49,6 +51,11 @@ class Cell:
     def key(self) -> tuple[str, str, str]:
         return self.task, self.model, self.variant
 
+    @property
+    def is_local(self) -> bool:
+        """Its model computes inside the actors. Such a model's `weights` is equal where it loads the same."""
+        return hasattr(type(self.client), "weights")
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -56,6 +63,8 @@ class Policy:
 
     out: str | None = None
     concurrency: int = DEFAULT_CONCURRENCY
+    local_concurrency: int | None = None
+    """Takes the place of `concurrency` for the cases of a plan that has only local models."""
     actors: int | None = None
     engine: Engine = "ray"
     address: str | None = None

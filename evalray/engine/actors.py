@@ -1,19 +1,22 @@
 """The stages and the coordinator as Ray runs them."""
 
+import math
 import resource
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import ray
 
+from evalray.core.hardware import allotted
 from evalray.engine.coordinator import Coordinator
 from evalray.engine.protocol import Stop
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from evalray.engine.job import Job
+    from evalray.engine.job import Job, Resources
     from evalray.engine.shipment import Shipment
 
 _entered: dict[str, "Job"] = {}
@@ -66,10 +69,28 @@ def _seat() -> str:
     return str(ray.get_runtime_context().get_actor_id())
 
 
+@dataclass(frozen=True)
+class Share:
+    """An actor's part of its node."""
+
+    reserved: "Resources"
+    among: int
+    """How many actors of its pool a node has."""
+
+    def take(self) -> None:
+        """Ray gives one thread to an actor that reserves no CPU, which would leave local weights crawling."""
+        reserved, here = dict(self.reserved), ray.get_runtime_context().get_node_id()
+        cpus = reserved.get("CPU") or next(
+            node["Resources"].get("CPU", 1) / self.among for node in ray.nodes() if node["NodeID"] == here
+        )
+        allotted.threads, allotted.gpus = max(1, int(cpus)), math.ceil(reserved.get("GPU", 0))
+
+
 class RunTasks:
-    def __init__(self, shipment: "Shipment", coordinator: Any) -> None:
+    def __init__(self, shipment: "Shipment", coordinator: Any, share: Share) -> None:
         from evalray.engine.task_stage import TaskStage
 
+        share.take()
         node = ray.util.get_node_ip_address()
         self._stage = TaskStage(_enter(shipment, coordinator), remote_coordinator(coordinator), _seat(), node)
 
@@ -79,9 +100,10 @@ class RunTasks:
 
 
 class RunJudges:
-    def __init__(self, shipment: "Shipment", coordinator: Any) -> None:
+    def __init__(self, shipment: "Shipment", coordinator: Any, share: Share) -> None:
         from evalray.engine.judge_stage import JudgeStage
 
+        share.take()
         self._stage = JudgeStage(_enter(shipment, coordinator), remote_coordinator(coordinator), _seat())
 
     def __call__(self, block: "pa.Table") -> Iterator["pa.Table"]:

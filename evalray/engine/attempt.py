@@ -31,6 +31,13 @@ class Lane:
     backlog: deque[Item] = field(default_factory=deque)
     parked: int = 0
     """While any of its items waits for a model, the lane starts no more."""
+    weights: str = ""
+
+    def admits(self, item: Item) -> bool:
+        """Cases on other local weights wait for these to end, or every turn of an agent would reload."""
+        if not self.gate.in_use and not self.parked:
+            self.weights = item.work.weights
+        return not self.parked and self.weights == item.work.weights
 
 
 class Host(Protocol):

@@ -19,6 +19,12 @@ class Backend(Protocol):
     def room(self, resources: Resources) -> int:
         """The most actors of this shape that could ever be kept busy. Raises UsageError if none."""
 
+    def machines(self) -> int:
+        """How many nodes can take work now."""
+
+    def has_gpus(self) -> bool:
+        """Whether an actor could reserve one now."""
+
     def run(self, shape: Shape, halted: Callable[[], bool]) -> bool:
         """Returns when the pipeline has ended, or soon after `halted` turns true: whether it lost a node."""
 

@@ -185,6 +185,7 @@ class _Packer:
             self._stops_early(work, proven=bool(standing.reused and standing.retried)),
             cell.trace,
             None if cell.probe is None else self._parcel(cell.probe),
+            cell.client.weights if cell.is_local else "",
         )
 
     def _stops_early(self, work: int, proven: bool) -> bool:

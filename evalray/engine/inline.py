@@ -28,6 +28,12 @@ class InlineBackend:
     def room(self, resources: Resources) -> int:
         return 1
 
+    def machines(self) -> int:
+        return 1
+
+    def has_gpus(self) -> bool:
+        return False
+
     def run(self, shape: Shape, halted: Callable[[], bool]) -> bool:
         self.coordinator.load(shape.units, 1)
         pipeline = self._stages(shape)

@@ -83,6 +83,8 @@ class TaskCode:
     trace: bool = False
     probe: Parcel[Callable[[], Awaitable[None]]] | None = None
     """Absent too when the cell has no case left to run."""
+    weights: str = ""
+    """What the model loads into an actor, if anything."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,10 @@ class CellJob:
     scorers: tuple[Scorer, ...]
     code: TaskCode | None = None
     """Absent when stored outcomes are only scored."""
+
+    @property
+    def weights(self) -> str:
+        return self.code.weights if self.code else ""
 
 
 @dataclass(frozen=True, repr=False)

@@ -99,8 +99,16 @@ def _raise_if_halted(status: Status) -> None:
         raise (UsageError if status.stop.kind == "usage" else RunUnfinished)(status.stop.reason)
 
 
+def _case_cap(job: Job, policy: Policy) -> int:
+    codes = [cell.code for cell in job.cells if cell.code]
+    # A cell with a probe has sandboxes, of which hundreds at once would be too many.
+    if policy.local_concurrency and codes and all(code.weights and not code.probe for code in codes):
+        return policy.local_concurrency
+    return policy.concurrency
+
+
 def _backend(job: Job, policy: Policy, spent: tuple[int, float], observer: Observer) -> Backend:
-    gates = {RUN_GATE: policy.concurrency}
+    gates = {RUN_GATE: _case_cap(job, policy)}
     for scorer in job.scorers():
         cap = scorer.concurrency or policy.concurrency
         gates[scorer.gate] = min(cap, gates.get(scorer.gate, cap))
@@ -121,13 +129,21 @@ def _backend(job: Job, policy: Policy, spent: tuple[int, float], observer: Obser
 def _shapes(
     pending: Pending, backend: Backend, policy: Policy, resources: Sequence[Mapping[str, float]], name: str
 ) -> Iterator[Shape]:
-    for number, ((asked, judges_ask), share) in enumerate(_shares(pending, backend.job, resources).items()):
+    job = backend.job
+    if any(cell.weights for cell in job.cells) and backend.has_gpus():
+        cells = zip(job.cells, resources, strict=True)
+        resources = [{"GPU": 1, **asked} if cell.weights else asked for cell, asked in cells]
+    for number, ((asked, judges_ask), share) in enumerate(_shares(pending, job, resources).items()):
         cases, stored = (sum(len(each.rows) for each in part) for part in (share.tasks, share.scores))
-        cap, room = policy.concurrency, backend.room(asked or judges_ask)
-        workers = policy.actors or default_actors(cases + stored, cap, room)
+        cap, room = _case_cap(job, policy), backend.room(asked or judges_ask)
+        # One copy of the weights can use all of a machine's cores.
+        is_local = not asked and any(job.cells[each.cell].weights for each in share.tasks)
+        workers = policy.actors or default_actors(
+            cases + stored, cap, backend.machines() if is_local else room
+        )
         workers = min(workers, room) if asked or judges_ask else workers
-        units = cut_units(share, backend.job, unit_size(cases + stored, cap, workers), f"{name}-{number}")
-        judges = workers if judges_ask else policy.actors or judge_actors(backend.job, cap, workers)
+        units = cut_units(share, job, unit_size(cases + stored, cap, workers), f"{name}-{number}")
+        judges = workers if judges_ask else policy.actors or judge_actors(job, policy.concurrency, workers)
         yield Shape(asked, judges_ask, units, workers if cases else 1, judges, workers, bool(policy.actors))
 
 

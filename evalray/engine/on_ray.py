@@ -1,5 +1,6 @@
 """The Ray engine: tickets, then `map_batches` stages for tasks, judges and other evaluators."""
 
+import math
 import threading
 import warnings
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from evalray.engine.coordinator import Coordinator
 from evalray.engine.job import Job, Resources
 from evalray.engine.metrics import Metrics
 from evalray.engine.nodes import Nodes, places_on, spelt
-from evalray.engine.placement import ChangingPlacement, Placement
+from evalray.engine.placement import ChangingPlacement, Placement, Stage
 from evalray.engine.protocol import UNLIMITED, Stop
 from evalray.engine.shipping import ship
 from evalray.engine.threads import Threads
@@ -56,6 +57,12 @@ class RayBackend:
             self._lacking.add(resources)
             self._note(f"The run needs a node with {spelt(resources)}, and the cluster has none yet.")
         return UNLIMITED
+
+    def machines(self) -> int:
+        return max(1, len(Nodes.now().places(())))
+
+    def has_gpus(self) -> bool:
+        return bool(ray.cluster_resources().get("GPU"))
 
     def run(self, shape: Shape, halted: Callable[[], bool]) -> bool:
         placement = (
@@ -136,9 +143,14 @@ class RayBackend:
             pipeline: Dataset = from_blocks([pa.table({"ticket": [0]})] * tickets)
         whole_blocks: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
         arguments = (self._shipment, self._actor)
+        machines = self.machines()
+
+        def share(stage: Stage, asked: Resources) -> actors.Share:
+            return actors.Share(asked, math.ceil(placement.size(stage) / machines))
+
         pipeline = pipeline.map_batches(
             actors.RunTasks,
-            fn_constructor_args=arguments,
+            fn_constructor_args=(*arguments, share("actors", shape.resources)),
             compute=pool(placement.size("actors")),
             **whole_blocks,
             **placement.options("actors"),
@@ -148,7 +160,7 @@ class RayBackend:
             judges = pool(placement.size("judges"))
             pipeline = pipeline.map_batches(
                 actors.RunJudges,
-                fn_constructor_args=arguments,
+                fn_constructor_args=(*arguments, share("judges", shape.judge_resources)),
                 compute=judges,
                 **whole_blocks,
                 **placement.options("judges"),

@@ -48,7 +48,7 @@ class ItemQueue:
         if self._isolating:
             return
         for lane in self.lanes.values():
-            while lane.backlog and not lane.parked and lane.gate.try_take():
+            while lane.backlog and lane.admits(lane.backlog[0]) and lane.gate.try_take():
                 yield lane.backlog.popleft(), lane
 
     def remove(self, unwanted: Callable[[Item], bool]) -> list[Item]:

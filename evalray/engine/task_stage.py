@@ -136,6 +136,7 @@ class TaskStage:
             timeout=code.timeout,
             retries=code.retries,
             model=model,
+            weights=code.weights,
             early=EarlyFailures() if code.stops_early else None,
             steps=CellSteps(self._job.folder, *key, cell.fingerprint, self._job.floors.get(key, 0)),
             function=function,

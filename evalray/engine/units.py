@@ -61,7 +61,8 @@ def cut_units(pending: Pending, job: Job, size: int, name: str) -> list[Unit]:
     groups: dict[tuple[int, int, tuple[str, ...] | None], list[Piece]] = defaultdict(list)
     for scores in pending.scores:
         groups[scores.cell, 0, scores.needs].append((scores.path, scores.rows))
-    for tasks in pending.tasks:
+    turns = {weights: turn for turn, weights in enumerate(dict.fromkeys(cell.weights for cell in job.cells))}
+    for tasks in sorted(pending.tasks, key=lambda tasks: turns[job.cells[tasks.cell].weights]):
         groups[tasks.cell, tasks.epoch, None].append((tasks.path, tasks.rows))
     numbers = itertools.count()
     return [
@@ -75,6 +76,8 @@ def _lane(job: Job, cell: int, needs: tuple[str, ...] | None) -> str:
     """Cells of one model share a lane. What a cell without one calls is unknown, so it has its own."""
     if needs is not None:
         return "stored"
+    if job.cells[cell].weights:
+        return "local weights"  # They take turns, since each needs the memory and the device to itself.
     return f"model {job.cells[cell].model}" if job.cells[cell].model else f"cell {cell}"
 
 

@@ -55,6 +55,7 @@ class Work(ABC):
     timeout: float
     retries: int
     model: Any = None
+    weights: str = ""
     early: EarlyFailures | None = None
     steps: CellSteps | None = None
 

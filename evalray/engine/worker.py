@@ -131,6 +131,8 @@ class Worker:
 
         with suppress(TimeoutError):
             asyncio.run_coroutine_threadsafe(wind_down(), self.loop).result(1)
+        if not active_runs and (local := sys.modules.get("evalray.models.hf.batcher")):
+            local.batcher.release()
         self.loop.call_soon_threadsafe(self.loop.stop)
 
     def _screen(self, items: list[Item], rerun: Rerun) -> list[Item]:

@@ -1,0 +1,105 @@
+"""The decoding loop. Unlike `transformers`' own, it drops a row from the batch as soon as the row ends."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
+from typing import Any
+
+import torch
+
+from evalray.models.hf.draft import Draft
+from evalray.models.hf.likelihood_passes import TREE_MODELS
+
+# Prompts go through in slices of about this many tokens, which bounds the activations.
+_CPU_PASS = 1024
+_ACCELERATOR_PASS = 16384
+_NARROWEST_PASS = 32
+
+
+@torch.inference_mode()
+def generate(model: Any, drafts: Sequence[Draft], wanted: Callable[[Draft], bool]) -> Iterator[Draft]:
+    """Writes the drafts, and yields each as it ends. One that is no longer `wanted` is left unfinished."""
+    takes = inspect.signature(model.forward).parameters
+    # Padding would enter a recurrent state, and shift the positions of a model that counts its own.
+    pads = "position_ids" in takes and "past_key_values" in takes and not model._is_stateful
+    for rows in [list(drafts)] if pads else [[draft] for draft in drafts]:
+        batch = _Batch(model, rows, set(takes))
+        while rows:
+            logits = batch.next_logits()
+            for draft, row, likeliest in zip(rows, logits, logits.argmax(-1).tolist(), strict=True):
+                draft.add(likeliest if draft.is_greedy else draft.sample(row))
+                if draft.finish_reason:
+                    yield draft
+            kept = [number for number, draft in enumerate(rows) if not draft.finish_reason and wanted(draft)]
+            if rows := [rows[number] for number in kept]:
+                batch.extend(kept, [draft.tokens[-1] for draft in rows])
+
+
+class _Batch:
+    """Each row is the prefix that all of them share, then padding, then its own tokens."""
+
+    def __init__(self, model: Any, drafts: Sequence[Draft], takes: set[str]) -> None:
+        self._model, self._takes = model, takes
+        self._cache: Any = None
+        self._cached = 0
+        self._is_sliced = model.config.model_type in TREE_MODELS and not _has_moving_rope(model.config)
+        shared = _shared_prefix(model.config, drafts) if self._is_sliced else []
+        if shared:
+            self._tokens = self._tensor([shared])
+            self._mask = torch.ones_like(self._tokens)
+            self.next_logits()
+            self._cache.reorder_cache(self._tensor([0] * len(drafts)))
+        start, width = len(shared), max(len(draft.prompt) for draft in drafts)
+        gaps = [width - len(draft.prompt) for draft in drafts]
+        rows = zip(drafts, gaps, strict=True)
+        self._tokens = self._tensor([shared + [0] * gap + draft.prompt[start:] for draft, gap in rows])
+        self._mask = self._tensor([[1] * start + [0] * gap + [1] * (width - start - gap) for gap in gaps])
+
+    def next_logits(self) -> Any:
+        """Runs the tokens that are not yet cached, and returns the logits that follow each row."""
+        height, width = self._tokens.shape
+        size = _CPU_PASS if self._model.device.type == "cpu" else _ACCELERATOR_PASS
+        step = max(size // height, _NARROWEST_PASS) if self._is_sliced else width
+        positions = (self._mask.cumsum(-1) - 1).clamp(min=0)
+        caches = "past_key_values" in self._takes
+        for start in range(self._cached, width, step):
+            optional = {
+                "attention_mask": self._mask[:, : start + step],
+                "position_ids": positions[:, start : start + step],
+                "past_key_values": self._cache,
+                "use_cache": caches,
+                "logits_to_keep": 1,
+            }
+            given = {name: value for name, value in optional.items() if name in self._takes}
+            output = self._model(input_ids=self._tokens[:, start : start + step], **given)
+            self._cache = getattr(output, "past_key_values", None)
+        self._cached = 0 if self._cache is None else width
+        return output.logits[:, -1]
+
+    def extend(self, kept: list[int], tokens: list[int]) -> None:
+        """Keeps these rows, and adds a token to each."""
+        if len(kept) < len(self._tokens):
+            rows = self._tensor(kept)
+            self._tokens, self._mask = self._tokens[rows], self._mask[rows]
+            if self._cache is not None:
+                self._cache.reorder_cache(rows)
+        column = self._tensor(tokens)[:, None]
+        self._tokens = torch.cat([self._tokens, column], dim=1)
+        self._mask = torch.cat([self._mask, torch.ones_like(column)], dim=1)
+
+    def _tensor(self, values: list[Any]) -> Any:
+        return torch.tensor(values, dtype=torch.long, device=self._model.device)
+
+
+def _has_moving_rope(config: Any) -> bool:
+    """Whether the rotation of a position depends on the longest sequence in the pass."""
+    return (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope")
+
+
+def _shared_prefix(config: Any, drafts: Sequence[Draft]) -> list[int]:
+    longest = max(len(draft.prompt) for draft in drafts) + max(draft.max_tokens for draft in drafts)
+    # A sliding window would count the padding after the prefix as tokens.
+    if len(drafts) == 1 or longest > (getattr(config, "sliding_window", None) or longest):
+        return []
+    columns = zip(*(draft.prompt[:-1] for draft in drafts), strict=False)
+    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
