@@ -213,7 +213,7 @@ class Pairing:
         corpus = read_corpus(
             self._db, str(evaluator.corpus), _CORPUS_ROWS, [baseline, candidate, evaluator.name]
         )
-        if corpus is None:
+        if corpus is None or len(corpus.parts) < 2:
             return {}, None
         before, after = corpus.parts[baseline], corpus.parts[candidate]
         figures = {"baseline_mean": before[0], "candidate_mean": after[0], "delta": after[0] - before[0]}
