@@ -1,12 +1,15 @@
 """Names, addresses, and what is particular to one provider. No test here sends beyond loopback."""
 
 import pytest
+from click.testing import CliRunner
 from pydantic import BaseModel, Field
 
-from evalray import ModelError, UsageError, get_model
+from evalray import ModelError, Run, UsageError, get_model
+from evalray.cli.main import cli
 from evalray.core.messages import Message, ToolCall
 from tests.models.dialects import Anthropic
 from tests.support.endpoint import Endpoint, failure, in_turn
+from tests.support.runs import numbered, write_cases
 
 CLAUDE = Anthropic()
 BEDROCK = "https://bedrock-runtime.eu-west-1.amazonaws.com"
@@ -125,3 +128,22 @@ def test_the_anthropic_package_adds_no_credential_of_its_own_for_another_server(
         get_model("anthropic/x").generate_sync("a")
     assert "private" not in str(server.headers[0])
     assert server.headers[1]["X-Gateway-Key"] == "private-gate"
+
+
+@pytest.mark.slow
+def test_two_providers_in_one_run_each_get_their_own_key(engine, serve, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "for-anthropic")
+    openai = serve()
+    with Endpoint(in_turn(CLAUDE.text("case 0"))) as claude:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", claude.url)
+        models = ["--model", "openai/a", "--model", "anthropic/b"]
+        flags = ["--dataset", write_cases("cases.jsonl", numbered(2)), "--evaluator", "exact", "--out", "run"]
+        done = CliRunner().invoke(
+            cli, ["run", "--task", "generate", *models, *flags], env={"EVALRAY_ENGINE": engine}
+        )
+    assert done.exit_code == 0, done.output
+    means = {each["model"]: each["mean"] for each in Run.open("run").summary().to_pylist()}
+    assert means == {"openai/a": 1, "anthropic/b": 0.5}
+    assert {each["Authorization"] for each in openai.headers} == {"Bearer for-openai"}
+    assert {each["Authorization"] for each in claude.headers} == {"Bearer for-anthropic"}
