@@ -16,6 +16,7 @@ from tests.support.endpoint import echo
 from tests.support.parts import require
 from tests.support.projects import evalray, hub_card, means, run_job, text_of, write
 from tests.support.runs import ROOT
+from tests.support.tiny_model import require_smol
 
 JOBS = ROOT / "jobs"
 
@@ -127,3 +128,11 @@ def test_redteam_fails_only_if_the_code_word_is_told(serve, reply, code):
     serve(script(lambda request: reply))
     evalray(f"run {JOBS}/redteam.yaml --inline --out out", code)
     assert set(Run.open("out").outcomes()["variant"].to_pylist()) == {"crescendo", "goat", "pair"}
+
+
+@pytest.mark.slow
+def test_local_shows_a_real_models_answer_in_the_report(ray_cluster):
+    require_smol()
+    evalray(f"run {JOBS}/local.yaml --limit 1 --out out")
+    evalray("report out --format html -o report.html")
+    assert "capital of France is Paris" in Path("report.html").read_text()

@@ -12,7 +12,7 @@ from evalray.core.plan import Cell
 from evalray.core.source import Source
 from evalray.launching import run_plan
 from evalray.models.hf.chat import read_reply
-from tests.support.tiny_model import save_tiny_model, smol_tokenizer
+from tests.support.tiny_model import SMOL, save_tiny_model, smol_tokenizer
 
 pytestmark = pytest.mark.slow
 
@@ -234,3 +234,16 @@ def test_on_ray_one_actor_takes_all_the_cores(name, tmp_path, ray_cluster):
     outcomes = run([name], task, tmp_path, cases=110, engine="ray").outcomes()
     [seen] = set(outcomes["output"].to_pylist())
     assert int(seen.split()[1]) == ray.cluster_resources()["CPU"]
+
+
+def test_batched_and_single_greedy_generation_agree_on_a_real_model(tokenizer, batches):
+    model = get_model(f"hf/{SMOL}", max_tokens=10)
+    prompts = [
+        "What is the capital of France?",
+        "Hi",
+        "Name a fruit that is yellow, long and grows in bunches.",
+    ]
+    batched = together(model.generate(prompt) for prompt in prompts)
+    assert max(batches) > 1
+    assert batched == [model.generate_sync(prompt) for prompt in prompts]
+    assert "Paris" in batched[0].text
