@@ -13,6 +13,8 @@ DART_VERSION := 3.12.1
 SERVERS := .tools/servers
 PEERS := .tools/peers
 TORCH := torch==2.13.0
+# What `transformers serve` needs.
+TO_SERVE := accelerate fastapi uvicorn
 # Without micromamba, tests use the programs on PATH or are skipped.
 CONDA := $(if $(shell command -v micromamba),$(DART)/version $(SERVERS)/.installed)
 WITH_TOOLS := PATH="$(CURDIR)/$(DART)/bin:$(CURDIR)/$(SERVERS)/bin:$$PATH" \
@@ -35,7 +37,7 @@ setup-all: .venv/.models $(PEERS)/.installed $(CONDA)
 # pip installs PyTorch, so that its own settings can choose a CPU build.
 .venv/.models: $(INSTALLED)
 	$(BIN)/python -m pip $(INSTALL) $(TORCH)
-	$(BIN)/uv pip $(INSTALL) --python $(BIN)/python --editable '.[dev,embeddings,hf]'
+	$(BIN)/uv pip $(INSTALL) --python $(BIN)/python --editable '.[dev,embeddings,hf]' $(TO_SERVE)
 	for model in HuggingFaceTB/SmolLM2-135M-Instruct sentence-transformers/all-MiniLM-L6-v2; do \
 		$(BIN)/hf download --quiet $$model --include '*.json' --include '*.txt' --include model.safetensors || exit; \
 	done

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from evalray.models.providers import VARIABLES
 from tests.support.endpoint import Endpoint, echo
 from tests.support.parts import require
 from tests.support.referee import Referee
@@ -22,7 +23,7 @@ settings.load_profile("seeded")
 
 def clear_settings(monkeypatch):
     for name in list(os.environ):
-        leaks = name.startswith(("EVALRAY_", "OPENAI_")) or name == "RAY_ADDRESS"
+        leaks = name.startswith(("EVALRAY_", "OPENAI_")) or name in (*VARIABLES, "RAY_ADDRESS")
         if leaks and name != "EVALRAY_TEST_DATA":
             monkeypatch.delenv(name)
 

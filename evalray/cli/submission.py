@@ -18,8 +18,9 @@ from evalray.cluster.runtime_env import is_secret, path_variables, with_variable
 from evalray.cluster.upload import Upload
 from evalray.config.resolve import find_job
 from evalray.core.errors import UsageError
+from evalray.models.providers import URL_VARIABLES
 
-_REDIRECTS = ("OPENAI_BASE_URL", "AWS_ENDPOINT_URL")
+_REDIRECTS = (*URL_VARIABLES, "AWS_ENDPOINT_URL")
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import os
 import re
 
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|TOKEN_BEDROCK)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@:]+:[^\s@]+@")
 # Shorter values are placeholders such as "EMPTY", and would match ordinary words.
 _SHORTEST = 12

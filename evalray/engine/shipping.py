@@ -14,6 +14,7 @@ from evalray.core.fingerprint import project_modules
 from evalray.core.project_sources import read_sources
 from evalray.engine.job import Job
 from evalray.engine.shipment import Shipment, Surroundings, is_users_setting
+from evalray.models.providers import VARIABLES
 from evalray.store.manifest import read_manifest
 
 _SHIPPED = re.compile(r"(EVALRAY|OPENAI|ANTHROPIC|OTEL|AWS|AZURE)_|HF_TOKEN$")
@@ -52,7 +53,7 @@ def ship(job: Job, *, same_machine: bool) -> Shipment:
     code = b"\n".join([packed, *sources.values()])
     surroundings = Surroundings(
         path,
-        {name: value for name, value in portable.items() if _SHIPPED.match(name)},
+        {name: value for name, value in portable.items() if _SHIPPED.match(name) or name in VARIABLES},
         names,
         defaults={name: value for name, value in portable.items() if _mentions(code, name)},
         sources=sources,

@@ -120,6 +120,9 @@ PROVIDERS = {
 # Bedrock serves Claude through Anthropic's protocol, and not through OpenAI's.
 CLAUDE_ON_BEDROCK = Provider(f"{_BEDROCK}/anthropic", "ANTHROPIC_BEDROCK_BASE_URL", _BEDROCK_KEY)
 
+URL_VARIABLES = tuple(each.url_variable for each in (*PROVIDERS.values(), CLAUDE_ON_BEDROCK))
+VARIABLES = frozenset(URL_VARIABLES).union(*(each.key_variables for each in PROVIDERS.values()))
+
 
 def provider_of(name: str) -> Provider:
     prefix, _, rest = name.partition("/")

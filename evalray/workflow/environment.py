@@ -18,8 +18,8 @@ from evalray.core.fingerprint import fingerprint
 from evalray.core.fingerprint_code import CREDENTIAL
 from evalray.core.names import nearest
 from evalray.core.secrets import redact, register_secret
+from evalray.models.providers import VARIABLES
 
-_SHIPPED_SETTINGS = ("OPENAI_",)
 _RELEASE_SECONDS = 5
 
 
@@ -43,9 +43,7 @@ class Environment:
             register_secret(key)
         public = {name: value for name, value in variables.items() if name not in keys}
         ours = {
-            name: value
-            for name, value in os.environ.items()
-            if name.startswith(_SHIPPED_SETTINGS) and name not in variables
+            name: value for name, value in os.environ.items() if name in VARIABLES and name not in variables
         }
         return cls(_uploaded({**given, "env_vars": public}), ours | keys)
 
