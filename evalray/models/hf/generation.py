@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 import torch
+from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from evalray.models.hf.draft import Draft
 from evalray.models.hf.likelihood_passes import TREE_MODELS
@@ -16,12 +17,11 @@ _ACCELERATOR_PASS = 16384
 _NARROWEST_PASS = 32
 
 
-@torch.inference_mode()
 def generate(model: Any, drafts: Sequence[Draft], wanted: Callable[[Draft], bool]) -> Iterator[Draft]:
     """Writes the drafts, and yields each as it ends. One that is no longer `wanted` is left unfinished."""
     takes = inspect.signature(model.forward).parameters
     # Padding would enter a recurrent state, and shift the positions of a model that counts its own.
-    pads = "position_ids" in takes and "past_key_values" in takes and not model._is_stateful
+    pads = "position_ids" in takes and "cache" in takes and _only_attends(model.config)
     for rows in [list(drafts)] if pads else [[draft] for draft in drafts]:
         batch = _Batch(model, rows, set(takes))
         while rows:
@@ -41,6 +41,8 @@ class _Batch:
     def __init__(self, model: Any, drafts: Sequence[Draft], takes: set[str]) -> None:
         self._model, self._takes = model, takes
         self._cache: Any = None
+        if len(drafts) == 1:
+            self._takes = takes - {"attention_mask"}
         self._cached = 0
         self._is_sliced = model.config.model_type in TREE_MODELS and not _has_moving_rope(model.config)
         shared = _shared_prefix(model.config, drafts) if self._is_sliced else []
@@ -48,7 +50,7 @@ class _Batch:
             self._tokens = self._tensor([shared])
             self._mask = torch.ones_like(self._tokens)
             self.next_logits()
-            self._cache.reorder_cache(self._tensor([0] * len(drafts)))
+            self._keep([0] * len(drafts))
         start, width = len(shared), max(len(draft.prompt) for draft in drafts)
         gaps = [width - len(draft.prompt) for draft in drafts]
         rows = zip(drafts, gaps, strict=True)
@@ -61,34 +63,43 @@ class _Batch:
         size = _CPU_PASS if self._model.device.type == "cpu" else _ACCELERATOR_PASS
         step = max(size // height, _NARROWEST_PASS) if self._is_sliced else width
         positions = (self._mask.cumsum(-1) - 1).clamp(min=0)
-        caches = "past_key_values" in self._takes
+        caches = "cache" in self._takes
         for start in range(self._cached, width, step):
             optional = {
                 "attention_mask": self._mask[:, : start + step],
                 "position_ids": positions[:, start : start + step],
-                "past_key_values": self._cache,
+                "cache": self._cache,
                 "use_cache": caches,
                 "logits_to_keep": 1,
             }
             given = {name: value for name, value in optional.items() if name in self._takes}
-            output = self._model(input_ids=self._tokens[:, start : start + step], **given)
-            self._cache = getattr(output, "past_key_values", None)
+            with torch.inference_mode():
+                output = self._model(input_ids=self._tokens[:, start : start + step], **given)
+            self._cache = getattr(output, "cache", None)
         self._cached = 0 if self._cache is None else width
         return output.logits[:, -1]
 
     def extend(self, kept: list[int], tokens: list[int]) -> None:
         """Keeps these rows, and adds a token to each."""
         if len(kept) < len(self._tokens):
-            rows = self._tensor(kept)
-            self._tokens, self._mask = self._tokens[rows], self._mask[rows]
-            if self._cache is not None:
-                self._cache.reorder_cache(rows)
+            self._keep(kept)
         column = self._tensor(tokens)[:, None]
         self._tokens = torch.cat([self._tokens, column], dim=1)
         self._mask = torch.cat([self._mask, torch.ones_like(column)], dim=1)
 
+    def _keep(self, numbers: list[int]) -> None:
+        rows = self._tensor(numbers)
+        self._tokens, self._mask = self._tokens[rows], self._mask[rows]
+        if self._cache is not None:
+            self._cache.reorder_cache(rows)
+
     def _tensor(self, values: list[Any]) -> Any:
         return torch.tensor(values, dtype=torch.long, device=self._model.device)
+
+
+def _only_attends(config: Any) -> bool:
+    kinds = {type(layer) for layer in DynamicCache(config=config).layers}
+    return kinds <= {DynamicLayer, DynamicSlidingWindowLayer}
 
 
 def _has_moving_rope(config: Any) -> bool:

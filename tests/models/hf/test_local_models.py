@@ -76,6 +76,24 @@ def test_a_batch_whose_rows_end_apart_equals_transformers_one_by_one(
         assert reply.finish_reason == "length"
 
 
+def test_a_shared_prefix_is_computed_once_and_an_ended_row_not_at_all(name, monkeypatch):
+    from transformers import LlamaModel
+
+    shapes, real = [], LlamaModel.forward
+
+    def forward(self, **given):
+        shapes.append(tuple(given["input_ids"].shape))
+        return real(self, **given)
+
+    model = get_model(name)
+    together([model.complete("Load", max_tokens=1)])
+    monkeypatch.setattr(LlamaModel, "forward", forward)
+    together(
+        [model.complete("one two three four", max_tokens=2), model.complete("one two six", max_tokens=4)]
+    )
+    assert shapes == [(1, 2), (2, 2), (2, 1), (1, 1), (1, 1)]
+
+
 def test_a_conversation_goes_through_the_chat_template(name, tokenizer):
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
     prompt = (
@@ -121,7 +139,7 @@ def test_a_batch_that_runs_out_of_memory_is_split(tmp_path, tokenizer, monkeypat
     expected = together(model.complete(prompt) for prompt in PROMPTS)
 
     def forward(self, **given):
-        if given["attention_mask"].numel() > 30:
+        if given["input_ids"].numel() > 30:
             torch.empty(1 << 60, dtype=torch.uint8)
         return real(self, **given)
 
