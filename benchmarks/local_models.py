@@ -1,7 +1,7 @@
 """SmolLM2-135M in float32 on embedded Ray, against lm-evaluation-harness at its best batch size.
 
 Both get the same items and all the cores, one after the other. A rate leaves out start-up, which is
-imports, Ray and loading the weights. The time of the whole command, shown beside it, includes all that.
+imports, Ray and loading the weights, and shut-down. The whole command's time, shown beside it, has them.
 """
 
 import os
@@ -50,7 +50,7 @@ class _Timed:
 
 
 def _evalray(matchup: Matchup) -> _Timed:
-    # Weights load during the first call. A run of one case that needs one token's work tells how long for.
+    # A run of one token's work tells how long it takes to load the weights and to shut down.
     least = [{"id": "least", "input": "Say", "choices": ["yes", "no"], "target": "yes", "label": 0}]
     max_tokens = 1 if matchup.max_tokens else None
     loading = _run(
@@ -63,15 +63,15 @@ def _evalray(matchup: Matchup) -> _Timed:
 
 
 def _run(matchup: Matchup) -> _Timed:
-    """`seconds` are from the first case's start to the last one's end."""
+    """`seconds` are from the first case's start until the command ends."""
     job, out = matchup.job(), matchup.folder / "run"
-    started = time.perf_counter()
+    started = time.time()
     call(EVALRAY, "run", job, "--out", out, "--fail-on-error", "0", CUDA_VISIBLE_DEVICES="")
-    whole_seconds = time.perf_counter() - started
+    ended = time.time()
     run = Run.open(out)
-    spans = [(row["started_at"].timestamp(), row["duration"]) for row in run.outcomes().to_pylist()]
-    seconds = max(start + duration for start, duration in spans) - min(start for start, _ in spans)
-    return _Timed({result.case_id: result for result in run.results()}, seconds, whole_seconds)
+    # A case's stored duration leaves out its wait for a batch, so it cannot tell when the work ended.
+    first = min(run.outcomes()["started_at"].to_pylist()).timestamp()
+    return _Timed({result.case_id: result for result in run.results()}, ended - first, ended - started)
 
 
 def _rates(ours: _Timed, theirs: dict[str, Any], at_least: float) -> list[Figure]:
