@@ -67,7 +67,6 @@ def encode_rolling(tokenizer: Any, max_length: int, text: str) -> list[Window]:
     return windows
 
 
-@torch.inference_mode()
 def score(model: Any, requests: Sequence[Sequence[Window]]) -> list[list[Likelihood]]:
     """The likelihood of each window of each request. A prefix that windows share is computed once."""
     windows = [window for request in requests for window in request]
@@ -83,14 +82,17 @@ def score(model: Any, requests: Sequence[Sequence[Window]]) -> list[list[Likelih
             asked.setdefault(place, []).append((number, token))
 
     logprobs, greedy = [0.0] * len(windows), [True] * len(windows)
-    for reached, logits in passes:
-        reads = [(row, number, token) for row, place in enumerate(reached) for number, token in asked[place]]
-        rows, numbers, tokens = map(list, zip(*reads, strict=True))
-        values = logits.float().log_softmax(-1)[rows, tokens].tolist()
-        likeliest = logits.argmax(-1)[rows].tolist()
-        for number, token, value, best in zip(numbers, tokens, values, likeliest, strict=True):
-            logprobs[number] += value
-            greedy[number] &= token == best
+    with torch.inference_mode():
+        for reached, logits in passes:
+            reads = [
+                (row, number, token) for row, place in enumerate(reached) for number, token in asked[place]
+            ]
+            rows, numbers, tokens = map(list, zip(*reads, strict=True))
+            values = logits.float().log_softmax(-1)[rows, tokens].tolist()
+            likeliest = logits.argmax(-1)[rows].tolist()
+            for number, token, value, best in zip(numbers, tokens, values, likeliest, strict=True):
+                logprobs[number] += value
+                greedy[number] &= token == best
 
     scored = (
         Likelihood(logprob, len(window.targets), is_greedy, window.truncated)
