@@ -14,7 +14,7 @@ SERVERS := .tools/servers
 PEERS := .tools/peers
 TORCH := torch==2.13.0
 # What `transformers serve` needs.
-TO_SERVE := accelerate fastapi uvicorn
+TO_SERVE := fastapi uvicorn
 # Without micromamba, tests use the programs on PATH or are skipped.
 CONDA := $(if $(shell command -v micromamba),$(DART)/version $(SERVERS)/.installed)
 WITH_TOOLS := PATH="$(CURDIR)/$(DART)/bin:$(CURDIR)/$(SERVERS)/bin:$$PATH" \
