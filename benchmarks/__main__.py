@@ -1,4 +1,4 @@
-"""Runs the named workloads, or all of them. Exits with 1 if one misses its goal."""
+"""Runs the named workloads, or all of them. Exits with 1 if one fails or misses a goal."""
 
 import argparse
 import os
@@ -8,16 +8,22 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.figures import Figure
 from benchmarks.workloads import WORKLOADS
 
 
-def line(figure: Figure) -> str:
-    value = f"{figure.value:,}" if isinstance(figure.value, int) else f"{figure.value:,.3f}"
-    verdict = "MISSED" if figure.missed else "met"
-    bounds = {"at most": figure.at_most, "at least": figure.at_least}
-    goal = "".join(f"  {side} {bound:,}: {verdict}" for side, bound in bounds.items() if bound is not None)
-    return f"  {figure.label:<38}{value:>10}{goal}"
+def meets_goals(name: str, **sized: int) -> bool:
+    """Prints the figures as they come. A command that fails ends its own workload, not the later ones."""
+    print(f"\n{name}: {WORKLOADS[name].__doc__}", flush=True)
+    met = True
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            for figure in WORKLOADS[name](Path(folder), **sized):
+                print(f"  {figure}", flush=True)
+                met &= not figure.missed
+        except SystemExit as failure:
+            print(f"  FAILED: {failure}", flush=True)
+            return False
+    return met
 
 
 def main() -> int:
@@ -35,14 +41,8 @@ def main() -> int:
         f"{os.cpu_count()} cores ({platform.machine()}), load {os.getloadavg()[0]:.1f}, "
         f"Python {platform.python_version()}, Ray {version('ray')}"
     )
-    missed = False
-    for name in options.names or WORKLOADS:
-        print(f"\n{name}: {WORKLOADS[name].__doc__}", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            figures = WORKLOADS[name](Path(folder), **sized)
-        print(*map(line, figures), sep="\n", flush=True)
-        missed |= any(figure.missed for figure in figures)
-    return int(missed)
+    met = [meets_goals(name, **sized) for name in options.names or WORKLOADS]
+    return int(not all(met))
 
 
 if __name__ == "__main__":

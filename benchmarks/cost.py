@@ -13,7 +13,21 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.figures import Figure
 from benchmarks.referee_process import Referee
+
+
+def cost(folder: Path, size: int = 100_000) -> list[Figure]:
+    """CPU time and bytes for each further call, from the difference to a run a tenth of the size."""
+    small, large = measure(folder / "small", size // 10 or 1), measure(folder / "large", size)
+    calls = size - size // 10
+    return [
+        Figure("driver CPU a call (ms)", 1000 * (large.driver_seconds - small.driver_seconds) / calls),
+        Figure("other CPU a call (ms)", 1000 * (large.other_seconds - small.other_seconds) / calls),
+        Figure("stored bytes a call", (large.stored_bytes - small.stored_bytes) // calls),
+        Figure("driver's peak, small run (MB)", small.driver_peak_bytes // 10**6),
+        Figure("driver's peak, large run (MB)", large.driver_peak_bytes // 10**6),
+    ]
 
 
 @dataclass(frozen=True)

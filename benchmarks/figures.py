@@ -1,13 +1,6 @@
-"""What a workload reports, and how it runs a command."""
+"""What a workload reports."""
 
-import os
-import subprocess
-import sys
 from dataclasses import dataclass
-from pathlib import Path
-
-CHECKOUT = Path(__file__).parent.parent
-EVALRAY = Path(sys.executable).with_name("evalray")
 
 
 @dataclass(frozen=True)
@@ -22,9 +15,9 @@ class Figure:
         above = self.at_most is not None and self.value > self.at_most
         return above or (self.at_least is not None and self.value < self.at_least)
 
-
-def call(*command: str | Path, **variables: str) -> str:
-    done = subprocess.run(command, cwd=CHECKOUT, env=os.environ | variables, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{done.stderr}")
-    return done.stdout
+    def __str__(self) -> str:
+        value = f"{self.value:,}" if isinstance(self.value, int) else f"{self.value:,.3f}"
+        verdict = "MISSED" if self.missed else "met"
+        bounds = {"at most": self.at_most, "at least": self.at_least}
+        goals = [f"  {side} {bound:,}: {verdict}" for side, bound in bounds.items() if bound is not None]
+        return f"{self.label:<58}{value:>11}{''.join(goals)}"

@@ -1,7 +1,5 @@
 """How long an interrupted run on S3 takes to report, and to make a resume's first call.
 
-    python -m benchmarks.interrupted [COMMITS] [WRITERS] [DELAY]
-
 Making the commits would take hours, so the files that they leave after merging are written directly.
 Each commit holds one outcome and its score. Every request to S3 is held up for DELAY seconds.
 """
@@ -10,14 +8,15 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
 import pyarrow as pa
 
-from benchmarks.workloads import EVALRAY
+from benchmarks.commands import EVALRAY, call
+from benchmarks.figures import Figure
 from evalray.store.cases import chunks
 from evalray.store.folder import Folder
 from evalray.store.journal import MERGE_FILES
@@ -30,6 +29,8 @@ from tests.support.relay import Relay
 from tests.support.s3 import S3
 
 LEFT_TO_DO = 10
+WRITERS = 8
+DELAY = 0.03
 
 
 def merged_sizes(commits: int) -> Iterator[int]:
@@ -70,7 +71,8 @@ def write_parts(folder: Folder, commits: int, writers: int) -> int:
     return len(parts) * len(tables)
 
 
-def main(commits: int = 100_000, writers: int = 8, delay: float = 0.03) -> None:
+def interrupted(folder: Path, size: int = 100_000) -> Iterator[Figure]:
+    """A run on S3 that was interrupted after 100,000 commits. The times include start-up."""
     calls: list[float] = []
 
     def refuse(request: object) -> Response:
@@ -78,30 +80,32 @@ def main(commits: int = 100_000, writers: int = 8, delay: float = 0.03) -> None:
         return Response(401, "Refused, which stops the run.")
 
     with (
-        tempfile.TemporaryDirectory() as scratch,
-        S3(Path(scratch, "s3")) as s3,
-        Relay(s3, delay) as relay,
+        S3(folder / "s3") as s3,
+        Relay(s3, DELAY) as relay,
         Endpoint(refuse) as model,
+        patch.dict(os.environ, s3.environment, OPENAI_BASE_URL=model.url, OPENAI_API_KEY="unused"),
     ):
-        os.environ.update(s3.environment, OPENAI_BASE_URL=model.url, OPENAI_API_KEY="none")
-        data, out = Path(scratch, "cases.jsonl"), s3.uri("run")
-        rows = ({"input": f"question {n}", "target": str(n)} for n in range(commits + LEFT_TO_DO))
+        data, out = folder / "cases.jsonl", s3.uri("run")
+        rows = ({"input": f"question {n}", "target": str(n)} for n in range(size + LEFT_TO_DO))
         data.write_text("".join(json.dumps(row) + "\n" for row in rows))
         run = [EVALRAY, "run", "--inline", "--task", "generate", "--model", "openai/m"]
         run += ["--dataset", data, "--evaluator", "exact", "--out", out]
-        subprocess.run(run, capture_output=True, check=False)
-        print(f"{write_parts(Folder(out), commits, writers):,} files")
+
+        def first_call() -> float:
+            calls.clear()
+            began = time.monotonic()
+            done = subprocess.run(run, capture_output=True, text=True, check=False)
+            if not calls:
+                sys.exit(f"The run made no call:\n{done.stderr}")
+            return calls[0] - began
+
+        first_call()
+        yield Figure("files", write_parts(Folder(out), size, WRITERS))
 
         os.environ["AWS_ENDPOINT_URL"] = relay.endpoint
-        began = time.monotonic()
-        [entry] = json.loads(subprocess.check_output([EVALRAY, "report", out, "--format", "json"]))["summary"]
-        seconds = time.monotonic() - began
-        print(f"report: {seconds:.1f} s, {len(relay.requests):,} requests, {entry['scored']:,} scored")
-        calls.clear()
-        began = time.monotonic()
-        subprocess.run(run, capture_output=True, check=False)
-        print(f"first call of a resume: {calls[0] - began:.1f} s")
-
-
-if __name__ == "__main__":
-    main(*map(json.loads, sys.argv[1:]))
+        report = call(EVALRAY, "report", out, "--format", "json")
+        [entry] = json.loads(report.printed)["summary"]
+        yield Figure("scores found", entry["scored"], at_least=size // WRITERS * WRITERS)
+        yield Figure("report, requests", len(relay.requests))
+        yield Figure("report (s)", report.seconds, at_most=60)
+        yield Figure("first call of a resume (s)", first_call(), at_most=60)

@@ -4,7 +4,6 @@ Both get the same items and all the cores, one after the other. A rate leaves ou
 imports, Ray and loading the weights, and shut-down. The whole command's time, shown beside it, has them.
 """
 
-import os
 import sys
 import time
 from dataclasses import dataclass, replace
@@ -12,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import quiz
-from benchmarks.figures import EVALRAY, Figure, call
+from benchmarks.commands import EVALRAY, call, peers_python
+from benchmarks.figures import Figure
 from benchmarks.matchup import Matchup
 from evalray import Run
 
@@ -20,7 +20,7 @@ from evalray import Run
 def choices(folder: Path, size: int = 64) -> list[Figure]:
     """Five-shot, four-choice items by likelihood, against lm-eval. All items have the same examples."""
     matchup = Matchup(folder, quiz.items(size), shots=5)
-    theirs = matchup.lm_eval(_peers_python(), batch_sizes=[1, 4, 16], sample=8)
+    theirs = matchup.lm_eval(peers_python(), batch_sizes=[1, 4, 16], sample=8)
     ours = _evalray(matchup)
     gap = max(
         abs(found["logprob"] - logprob)
@@ -35,7 +35,7 @@ def choices(folder: Path, size: int = 64) -> list[Figure]:
 def generation(folder: Path, size: int = 64) -> list[Figure]:
     """Greedy completions of raw prompts, up to a blank line or 24 tokens, against lm-eval."""
     matchup = Matchup(folder, quiz.items(size), max_tokens=24)
-    theirs = matchup.lm_eval(_peers_python(), batch_sizes=sorted({min(size, each) for each in (16, 32, 64)}))
+    theirs = matchup.lm_eval(peers_python(), batch_sizes=sorted({min(size, each) for each in (16, 32, 64)}))
     ours = _evalray(matchup)
     same = sum(ours.results[case].output == text for case, [text] in theirs["answers"].items())
     # Rounding may flip a near tie. Beyond that, the two would not have done the same work.
@@ -84,10 +84,3 @@ def _rates(ours: _Timed, theirs: dict[str, Any], at_least: float) -> list[Figure
         Figure("evalray, items a second", size / ours.seconds),
         Figure("evalray / lm-eval, start-up left out", theirs["seconds"] / ours.seconds, at_least=at_least),
     ]
-
-
-def _peers_python() -> str:
-    python = os.environ.get("PEERS_PYTHON", "")
-    if not os.path.exists(python):
-        sys.exit("PEERS_PYTHON does not name a Python with lm-eval. Run `make bench`, which installs one.")
-    return python

@@ -1,6 +1,10 @@
 """Tasks that the workloads name on the command line."""
 
+import asyncio
+import os
+import random
 from hashlib import sha1
+from pathlib import Path
 
 from evalray import Case, get_model
 
@@ -13,3 +17,22 @@ async def echo_mostly(case: Case) -> str:
     """Wrong on one case in four, and on other cases for each model. It calls none of them."""
     draw = sha1(f"{get_model().name} {case.input}".encode()).digest()[0]
     return case.input if draw >= 64 else "wrong"
+
+
+async def echo_until_held(case: Case) -> str:
+    """From case number HOLD_FROM on, it creates the file HOLD_SIGN and never answers."""
+    if "HOLD_FROM" in os.environ and int(case.input.split()[1]) >= int(os.environ["HOLD_FROM"]):
+        Path(os.environ["HOLD_SIGN"]).touch()
+        await asyncio.Event().wait()
+    return case.input
+
+
+async def echo_at_length(case: Case) -> str:
+    """Adds 50 kB that compress only to half."""
+    return case.input + random.Random(case.input).randbytes(25_000).hex()
+
+
+def echo_after_computing(case: Case) -> str:
+    """Holds the interpreter for about 5 ms."""
+    sum(number * number for number in range(100_000))
+    return case.input
