@@ -19,6 +19,7 @@ from evalray.config.resolve_files import (
 from evalray.config.section import Section
 from evalray.config.task_file import Dataset, Sample, Samples, Surroundings, TaskFile, WorkspaceSource
 from evalray.config.yaml_file import read_documents
+from evalray.datasets.files import split_sheet
 from evalray.datasets.records import shown
 
 
@@ -57,7 +58,7 @@ def data_file(dataset: Dataset, place: Place, base: Path | None = None) -> Datas
     key = "json" if dataset.json_path else "csv" if dataset.csv else "path"
     options["path"] = data_path(dataset.path or dataset.json_path or dataset.csv or "", place.at(key), base)
     if "://" not in options["path"] and not glob.has_magic(options["path"]):
-        matching(options["path"], place.folder, place.at(key))
+        matching(split_sheet(options["path"])[0], place.folder, place.at(key))
     if dataset.few_shot and dataset.few_shot.path:
         examples = data_path(dataset.few_shot.path, place.at("few_shot", "path"), base)
         options["few_shot"] = dataset.few_shot.model_copy(update={"path": examples})

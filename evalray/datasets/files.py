@@ -2,11 +2,14 @@
 
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
+from typing import Any
 
 import pyarrow as pa
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
@@ -23,10 +26,12 @@ FORMATS = {
     ".csv": "csv",
     ".tsv": "tsv",
     ".parquet": "parquet",
+    ".xlsx": "xlsx",
 }
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _ENDINGS = ", ".join(FORMATS)
 _WILDCARD = re.compile(r"[*?\[]")
+_SHEET = re.compile(r"(?<=\.xlsx)#([^/?]+)(?=\?|$)", re.IGNORECASE)
 _URI = re.compile(r"([a-z][a-z0-9+.-]*://[^/]*[^*\[?]*?)(?:/([^/?]*[*\[][^?]*))?(\?.*)?", re.IGNORECASE)
 
 
@@ -36,6 +41,8 @@ class DataFile:
     """As messages show it."""
     system: FileSystem
     path: str
+    sheet: str | None = None
+    """Of a workbook, if its location names one."""
 
     @property
     def compression(self) -> str | None:
@@ -48,6 +55,23 @@ class DataFile:
 
     def open(self) -> pa.NativeFile:
         return self.system.open_input_stream(self.path, compression=self.compression, buffer_size=1 << 20)
+
+    @contextmanager
+    def open_seekable(self) -> Iterator[Any]:
+        """For formats that are read from their end. A compressed stream cannot seek, so it is copied."""
+        if not self.compression:
+            with self.system.open_input_file(self.path) as stream:
+                yield stream
+            return
+        with tempfile.TemporaryFile() as copy, self.open() as stream:
+            shutil.copyfileobj(stream, copy)
+            yield copy
+
+
+def split_sheet(location: str) -> tuple[str, str | None]:
+    """`cases.xlsx#Maths` as the workbook and the sheet."""
+    named = _SHEET.search(location)
+    return _SHEET.sub("", location), named[1] if named else None
 
 
 def shown_location(location: str) -> str:
@@ -67,18 +91,19 @@ def opening(name: str) -> Iterator[None]:
 
 def is_one_file(location: str) -> bool:
     with opening(shown_location(location)):
-        system, path, _ = _resolve(location)
+        system, path, _ = _resolve(split_sheet(location)[0])
         return bool(system.get_file_info(path).type == FileType.File)
 
 
 def find_files(location: str) -> list[DataFile]:
     """The files at `location`, in order of their paths. There is at least one."""
+    location, sheet = split_sheet(location)
     name = shown_location(location)
     with opening(name):
         system, path, prefix = _resolve(location)
         info = system.get_file_info(path)
         if info.type == FileType.File:
-            return [_named_file(DataFile(name, system, path))]
+            return [_named_file(DataFile(name, system, path, sheet))]
         is_folder = info.type == FileType.Directory
         if not is_folder and (cause := missing_bucket(system, path)):
             raise DatasetError(f"{name}: {cause}.")
@@ -86,7 +111,9 @@ def find_files(location: str) -> list[DataFile]:
             raise DatasetError(f"{name}: there is no such file or folder. Check the path.")
         found = _within(system, path) if is_folder else _matching(system, path)
         files = [
-            DataFile(shown(prefix + each if prefix else _local_name(each, location), 300), system, each)
+            DataFile(
+                shown(prefix + each if prefix else _local_name(each, location), 300), system, each, sheet
+            )
             for each in sorted(set(found))
         ]
     if readable := [file for file in files if file.format]:

@@ -19,6 +19,7 @@ from evalray.datasets.json_files import read_json, read_json_lines
 from evalray.datasets.locations import explain, is_outage
 from evalray.datasets.records import Derived, Origin, Record, shown
 from evalray.datasets.tables import read_arrow, read_dataframe, read_parquet, read_ray_dataset
+from evalray.datasets.xlsx_files import read_xlsx
 
 _READERS: dict[str | None, Callable[[DataFile, Source], Iterator[Record]]] = {
     "jsonl": read_json_lines,
@@ -26,6 +27,7 @@ _READERS: dict[str | None, Callable[[DataFile, Source], Iterator[Record]]] = {
     "csv": read_csv,
     "tsv": read_csv,
     "parquet": read_parquet,
+    "xlsx": read_xlsx,
 }
 _IN_MEMORY = "The dataset"
 

@@ -1,9 +1,6 @@
 """Reads data whose columns already have types: Parquet, Arrow, pandas and Ray Data."""
 
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
@@ -20,13 +17,7 @@ _BATCH_ROWS = 512
 
 
 def read_parquet(file: DataFile, source: Source) -> Iterator[Record]:
-    with ExitStack() as stack:
-        if file.compression:
-            # Parquet is read from its end, and a compressed stream cannot seek.
-            stream = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(stack.enter_context(file.open()), stream)
-        else:
-            stream = stack.enter_context(file.system.open_input_file(file.path))
+    with file.open_seekable() as stream:
         parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
         yield from read_arrow(parquet.iter_batches(_BATCH_ROWS), file.name)
 

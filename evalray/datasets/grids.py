@@ -1,0 +1,58 @@
+"""What CSV files and sheets share: rows of text cells under a header, perhaps with a title above it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from evalray.core.source import Source
+from evalray.datasets.fields import lay_out
+from evalray.datasets.records import Origin, Record, RowError, check_columns, folded
+
+HEADER_WITHIN_ROWS = 30
+
+NumberedRow = tuple[int, list[str]]
+
+
+def names_the_input(cells: Sequence[str], source: Source) -> bool:
+    return folded(source.input or "input") in map(folded, cells)
+
+
+def header_index(top: Sequence[Sequence[str]], source: Source) -> int:
+    """Of the row that names the input column. Only narrower rows, such as a title, may stand above it."""
+    widths: dict[int, int] = {}
+    for index, cells in enumerate(top):
+        if (width := sum(bool(cell.strip()) for cell in cells)) > max(widths.values(), default=0):
+            widths[index] = width
+    naming = (index for index in reversed(widths) if names_the_input(top[index], source))
+    several_columns = (index for index, width in widths.items() if width > 1)
+    return next(chain(naming, several_columns, widths), 0)
+
+
+def read_grid(rows: Iterator[NumberedRow], origin: Origin, source: Source, too_wide: str) -> Iterator[Record]:
+    """The first of `rows` is the header, and none is blank. `too_wide` is the way out for a long row."""
+    number, titles = next(rows, (1, []))
+    if not titles:
+        return
+    names = _column_names(titles)
+    unnamed = [name for name, title in zip(names, titles, strict=False) if not title.strip()]
+    check_columns(names, origin.place(number))
+    try:
+        lay_out(source, tuple(names))
+    except RowError as error:
+        raise origin.error(number, str(error)) from None
+    for number, cells in rows:
+        if len(cells) != len(names) and (len(cells) < len(names) or "".join(cells[len(names) :]).strip()):
+            problem = f"the header has {len(names)} columns, but this row has {len(cells)}."
+            too_narrow = "Give every row a cell for each column, even an empty one."
+            raise origin.error(number, f"{problem} {too_wide if len(cells) > len(names) else too_narrow}")
+        row = dict(zip(names, cells, strict=False))
+        for name in unnamed:
+            if not row[name]:
+                del row[name]
+        yield origin, number, row
+
+
+def _column_names(titles: list[str]) -> list[str]:
+    names = [title.strip() for title in titles]
+    while not names[-1]:
+        names.pop()
+    return [name or f"column {index}" for index, name in enumerate(names, 1)]
