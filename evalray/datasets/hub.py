@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, unquote
 
 from evalray.core.errors import DatasetError
+from evalray.core.extras import import_extra
 from evalray.core.secrets import redact
 from evalray.datasets.files import shown_location
 from evalray.datasets.hub_layout import matching, split_files
@@ -84,10 +85,7 @@ def _pinned(
 
 
 def _download(name: str, repo: str, revision: str | None, patterns: list[str]) -> Path:
-    try:
-        from huggingface_hub import snapshot_download
-    except ImportError:
-        raise DatasetError(f"{name}: hf:// needs huggingface_hub. Run: pip install 'evalray[hub]'") from None
+    snapshot_download = import_extra("huggingface_hub", "hub").snapshot_download
     # The library's `*` crosses folders, and its `**/` needs at least one.
     allowed = [pattern.replace("**/", "*") for pattern in patterns]
     try:

@@ -1,7 +1,6 @@
 """Field-by-field comparison of a structured output with its target, by the stickler library."""
 
 import functools
-import importlib.util
 import json
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, RootModel
 
 from evalray.core.errors import UsageError
+from evalray.core.extras import import_extra, require_extra
 from evalray.core.names import resolve
 from evalray.core.score import UNPARSED, Score
 from evalray.evaluators.listing import Check
@@ -25,8 +25,7 @@ class StructuredOutputSimilarity(Check):
     weight_hints: bool = False
 
     def __post_init__(self) -> None:
-        if importlib.util.find_spec("stickler") is None:
-            raise UsageError('Comparing fields needs an extra: pip install "evalray[similarity]".')
+        require_extra("stickler", "similarity")
         if not (isinstance(self.match_threshold, int | float) and 0 <= self.match_threshold <= 1):
             raise UsageError(f"match_threshold is {shown(self.match_threshold)}. Give a number from 0 to 1.")
         check_flag("weight_hints", self.weight_hints)
@@ -79,7 +78,7 @@ class StructuredOutputSimilarity(Check):
 
 @functools.lru_cache(maxsize=64)
 def _comparison(kind: type[BaseModel], threshold: float, hints: bool) -> Any:
-    stickler = importlib.import_module("stickler")
+    stickler = import_extra("stickler", "similarity")
     return stickler.eval_for(kind, match_threshold=threshold, weight_hints=hints)
 
 

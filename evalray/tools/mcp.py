@@ -4,11 +4,11 @@ import shlex
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, fields
-from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
 from evalray.core.errors import UsageError
+from evalray.core.extras import require_extra
 from evalray.core.names import nearest, resolve
 from evalray.tools.base import Tool
 
@@ -47,8 +47,7 @@ class McpServer:
             object.__setattr__(self, key, value)
         if fault := self._fault():
             raise UsageError(f"MCP server {self.name or 'without a name'}: {fault}")
-        if find_spec("mcp") is None:
-            raise UsageError(f'MCP server {self.name} needs the mcp package: pip install "evalray[mcp]"')
+        require_extra("mcp", "mcp")
 
     def _fault(self) -> str | None:
         if bool(self.command) == bool(self.url):
