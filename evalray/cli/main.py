@@ -12,6 +12,7 @@ from evalray.cli.agreement import agreement
 from evalray.cli.compare import compare
 from evalray.cli.exits import ARGUMENTS, FAILED, INTERRUPTED, USAGE, how_to_go_on, say
 from evalray.cli.gate import gate
+from evalray.cli.init import init
 from evalray.cli.k8s import k8s
 from evalray.cli.query import query
 from evalray.cli.report import report
@@ -45,7 +46,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, score, report, compare, gate, agreement, query, submit, k8s, workflows],
+    commands=[init, run, score, report, compare, gate, agreement, query, submit, k8s, workflows],
     context_settings={"max_content_width": 100},
 )
 @click.version_option(package_name="evalray", message="evalray %(version)s")
