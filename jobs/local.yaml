@@ -1,4 +1,4 @@
-# Open weights on this machine, with no key and no server. It needs: pip install "evalray[hf]"
+# Open weights on this machine, with no key and no server. It needs: pip install ".[hf]"
 #   evalray run local --out runs/local
 description: Short questions for a small open model. The questions are model-written.
 models: [hf/HuggingFaceTB/SmolLM2-135M-Instruct]

@@ -1,0 +1,44 @@
+import re
+import tomllib
+
+import pytest
+
+from evalray.cli.main import cli
+from tests.support.manual import PAGES, ROOT, anchors, links
+
+
+def text_of(page):
+    return (ROOT / page).read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for link in links(page):
+        if not link.startswith("https://"):
+            path, _, anchor = link.partition("#")
+            target = (ROOT / page).parent / path if path else ROOT / page
+            assert target.exists(), link
+            assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_lists_every_page():
+    assert {page for page in PAGES if page.startswith("docs/")} - set(links("README.md")) == set()
+
+
+def test_the_reference_has_every_command():
+    assert [name for name in cli.commands if f"`evalray {name}" not in text_of("docs/cli.md")] == []
+
+
+def test_the_extras_that_are_named_exist_and_each_is_listed():
+    extras = tomllib.loads(text_of("pyproject.toml"))["project"]["optional-dependencies"].keys()
+    named = re.findall(r'(?:"\.|evalray)\[([a-z,]+)\]', "".join(map(text_of, PAGES)))
+    asked = re.findall(
+        r'(?:import|require)_extra\([^,()]+, "(\w+)"\)', "".join(map(text_of, ROOT.glob("evalray/**/*.py")))
+    )
+    assert {*",".join(named).split(","), *asked} <= extras
+    assert set(re.findall(r"^\| `(\w+)` \|", text_of("docs/install.md"), re.MULTILINE)) == extras - {"dev"}
+
+
+def test_the_make_targets_are_those_that_are_documented():
+    targets = re.search(r"^\.PHONY: (.*)", text_of("Makefile"), re.MULTILINE)[1].split()
+    assert set(re.findall(r"`make ([a-z-]+)", text_of("docs/development.md"))) == set(targets)
