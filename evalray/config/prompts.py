@@ -7,6 +7,7 @@ from jinja2 import StrictUndefined, TemplateSyntaxError, UndefinedError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from evalray.core.errors import UsageError
+from evalray.datasets.fields import find_key
 from evalray.datasets.records import RowError, listing, shown
 
 
@@ -19,6 +20,15 @@ def _no_null(value: Any) -> Any:
 _JINJA = ImmutableSandboxedEnvironment(
     undefined=StrictUndefined, finalize=_no_null, trim_blocks=True, lstrip_blocks=True
 )
+
+
+class _Row(dict[str, Any]):
+    """Finds a field whatever its letter case, as everywhere else."""
+
+    def __missing__(self, name: str) -> Any:
+        if (key := find_key(name, self)) is None:
+            raise KeyError(name)
+        return self[key]
 
 
 class Template:
@@ -36,7 +46,9 @@ class Template:
     def render(self, row: Mapping[str, Any], known: Mapping[str, Any]) -> str:
         """Raises RowError. `row["a name"]` reaches a field that is no identifier, or that `known` hides."""
         try:
-            return self._template.render({"row": row, **row, **known})
+            given = {"row": _Row(row), **row, **known}
+            close = {name: row[key] for name in self.names - given.keys() if (key := find_key(name, row))}
+            return self._template.render(given | close)
         except UndefinedError as error:
             raise RowError(
                 f"{self._key}: {shown(error, 200)}. Found: {listing(row)}. Correct the template or the row."

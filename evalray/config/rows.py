@@ -12,7 +12,7 @@ from evalray.builtin.choices import ChoiceStyle, choice_name, choices_in, right_
 from evalray.config.manifest import DataOptions, Fields
 from evalray.core.source import Source
 from evalray.core.values import as_text
-from evalray.datasets.fields import Layout, find_field, lay_out
+from evalray.datasets.fields import Layout, find_field, find_key, lay_out
 from evalray.datasets.plain import plain
 from evalray.datasets.records import RowError, shown
 
@@ -57,8 +57,8 @@ class RowReader:
             # The prompt is the input, so every column that is not the id or the target stays as metadata.
             whole = lay_out(Source(None, None, fields.target, fields.id, whole_row=True), columns)
             taken = [field.column for field in (whole.id, whole.target) if field and not field.steps]
-            rest = tuple(sorted(set(columns) - {*taken, "metadata"}))
-            inner = "metadata" if "metadata" in columns else None
+            inner = find_key("metadata", columns)
+            rest = tuple(sorted(set(columns) - {*taken, inner}))
             return replace(whole, metadata_columns=rest, metadata_object=inner)
         return lay_out(Source(None, fields.input, fields.target, fields.id), columns)
 
@@ -101,7 +101,8 @@ class RowReader:
             while choices and choices[-1] in (None, ""):
                 choices.pop()
         else:
-            choices = from_cell(value_of(row, "choices", named) if named else metadata.get("choices"), list)
+            cell = value_of(row, "choices", named) if named else metadata.get(find_key("choices", metadata))
+            choices = from_cell(cell, list)
         if isinstance(choices, list):
             return list(map(as_text, choices))
         if named:

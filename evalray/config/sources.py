@@ -14,10 +14,11 @@ from evalray.config.rows import RowReader, Sample, from_cell
 from evalray.core.errors import DatasetError, UsageError
 from evalray.core.source import Source
 from evalray.core.values import as_text
+from evalray.datasets.fields import find_key
 from evalray.datasets.files import is_one_file
 from evalray.datasets.hub import is_on_hub, locate
 from evalray.datasets.readers import read_records
-from evalray.datasets.records import Derived, Origin, Record, RowError
+from evalray.datasets.records import Derived, Origin, Record, RowError, warn_of_empty_input
 
 
 def task_source(entry: TaskEntry, paths: Sequence[str] = ()) -> Source:
@@ -42,6 +43,7 @@ def _cases(entry: TaskEntry, paths: Sequence[str], prompt: Template | None) -> I
     examples = _examples(entry, paths, prompt, reader)
     unseen = set(dataset.filter.include_ids or ()) if dataset.filter else set()
     places: Sequence[str | None] = paths or (None,)
+    warned = False
     for path in places:
         # Only files of samples, as dash_evals has them, refer to the files beside them.
         file = Path(path).absolute() if path and dataset.format and "://" not in path else None
@@ -55,6 +57,9 @@ def _cases(entry: TaskEntry, paths: Sequence[str], prompt: Template | None) -> I
                 metadata = workspaces.complete(sample.metadata, file)
             except RowError as error:
                 raise origin.error(number, str(error)) from None
+            if case["input"] == "" and not warned:
+                warned = True
+                warn_of_empty_input(origin, number)
             yield origin, number, {**case, **sample.case_fields, "metadata": metadata or None}
     if unseen:
         raise DatasetError(
@@ -90,7 +95,7 @@ def _row(sample: SampleEntry) -> dict[str, Any]:
 def _is_kept(dataset: DatasetEntry, sample: Sample) -> bool:
     if dataset.filter is None:
         return True
-    tags = from_cell(sample.metadata.get("tags") or [], list)
+    tags = from_cell(sample.metadata.get(find_key("tags", sample.metadata)) or [], list)
     listed = tags if isinstance(tags, list) else str(tags).split(",")
     return dataset.filter.keeps(str(sample.id), [str(tag).strip() for tag in listed])
 

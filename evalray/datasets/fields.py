@@ -26,7 +26,7 @@ class Field:
         if not self.steps:
             return value
         for step in self.steps:
-            if isinstance(value, Mapping) and (key := _find(step, value)) is not None:
+            if isinstance(value, Mapping) and (key := find_key(step, value)) is not None:
                 value = value[key]
             elif isinstance(value, list | tuple) and _is_index(step, len(value)):
                 value = value[int(step)]
@@ -72,7 +72,9 @@ def lay_out(source: Source, columns: tuple[Any, ...]) -> Layout:
     id_ = _chosen("id", source.id, id_names, columns, free)
     free = _without(free, id_)
 
-    found = {name: _find(name, free) for name in (*(_OTHER_CASE_FIELDS if like_a_case else ()), "metadata")}
+    found = {
+        name: find_key(name, free) for name in (*(_OTHER_CASE_FIELDS if like_a_case else ()), "metadata")
+    }
     # Sorted, so that moving a column changes no id or fingerprint.
     rest = sorted((column for column in free if column not in found.values()), key=str)
     metadata_object = found.pop("metadata")
@@ -91,7 +93,7 @@ def _chosen(
 ) -> Field | None:
     if name:
         return find_field(role, name, columns)
-    found = (_find(default, free) for default in defaults)
+    found = (find_key(default, free) for default in defaults)
     return next((Field(role, column) for column in found if column is not None), None)
 
 
@@ -99,12 +101,12 @@ def find_field(role: str, name: str, columns: tuple[Any, ...]) -> Field:
     parts = name.split(".")
     # A column's own name may have dots in it, so the longest name that exists wins.
     for length in range(len(parts), 0, -1):
-        if (column := _find(".".join(parts[:length]), columns)) is not None:
+        if (column := find_key(".".join(parts[:length]), columns)) is not None:
             return Field(role, column, tuple(parts[length:]))
     raise RowError(f'no field "{shown(name)}". Found: {listing(columns)}. Choose one with --{role}.')
 
 
-def _find(name: str, keys: Collection[Any]) -> Any:
+def find_key(name: str, keys: Collection[Any]) -> Any:
     """The key that is `name`, or else differs from it only in letter case and outer spaces."""
     if name in keys:
         return name

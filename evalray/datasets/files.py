@@ -65,6 +65,7 @@ class DataFile:
             return
         with tempfile.TemporaryFile() as copy, self.open() as stream:
             shutil.copyfileobj(stream, copy)
+            copy.seek(0)
             yield copy
 
 

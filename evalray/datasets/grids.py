@@ -5,7 +5,7 @@ from itertools import chain
 
 from evalray.core.source import Source
 from evalray.datasets.fields import lay_out
-from evalray.datasets.records import Origin, Record, RowError, check_columns, folded
+from evalray.datasets.records import Origin, Record, RowError, check_columns, folded, warn_of_empty_input
 
 HEADER_WITHIN_ROWS = 30
 
@@ -36,7 +36,7 @@ def read_grid(rows: Iterator[NumberedRow], origin: Origin, source: Source, too_w
     unnamed = [name for name, title in zip(names, titles, strict=False) if not title.strip()]
     check_columns(names, origin.place(number))
     try:
-        lay_out(source, tuple(names))
+        watched = lay_out(source, tuple(names)).input
     except RowError as error:
         raise origin.error(number, str(error)) from None
     for number, cells in rows:
@@ -45,6 +45,9 @@ def read_grid(rows: Iterator[NumberedRow], origin: Origin, source: Source, too_w
             too_narrow = "Give every row a cell for each column, even an empty one."
             raise origin.error(number, f"{problem} {too_wide if len(cells) > len(names) else too_narrow}")
         row = dict(zip(names, cells, strict=False))
+        if watched and not row[watched.column]:
+            watched = None
+            warn_of_empty_input(origin, number)
         for name in unnamed:
             if not row[name]:
                 del row[name]

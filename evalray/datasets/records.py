@@ -1,5 +1,6 @@
 """What every reader yields, and the limits that all of them share."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -63,6 +64,14 @@ def listing(names: Iterable[object], most: int = 20) -> str:
 def folded(name: object) -> str:
     """A field's name without the differences that people do not mean."""
     return str(name).strip().casefold()
+
+
+def warn_of_empty_input(origin: Origin, number: int) -> None:
+    """It is not refused, since an empty prompt can be a test of its own."""
+    logging.getLogger(__name__).warning(
+        "%s: the input is empty, and the row counts as a case. If it holds totals or notes, remove it.",
+        origin.place(number),
+    )
 
 
 def check_columns(names: Sequence[str], place: str) -> None:

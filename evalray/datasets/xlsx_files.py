@@ -42,6 +42,8 @@ def read_xlsx(file: DataFile, source: Source) -> Iterator[Record]:
 
 
 def _check_size(stream: Any, file: DataFile) -> None:
+    if not stream.read(1):
+        raise DatasetError(f"{file.name}: the file is empty. Save or export it again.")
     with zipfile.ZipFile(stream) as archive:
         if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise DatasetError(

@@ -41,6 +41,19 @@ def test_a_prompt_inserts_a_rows_values_as_text():
     assert case.output == "On sums: {{ 6 * 7 }} <b>"
 
 
+def test_templates_choices_and_tags_find_their_columns_in_any_letter_case():
+    write({"d.csv": 'The Topic,Q,Choices,TAGS,Target\nsums,One?,"[1, 2]",new,A\nsums,Two?,"[3, 4]",old,B\n'})
+    prompt = '{{ row["the topic"] }}: {{ q }} {{ letters[1] }}={{ choices[1] }}'
+    (case,) = cases({"path": "d.csv", "prompt": prompt}, sample_filters={"exclude_tags": ["old"]})
+    assert case.output == "sums: One? B=2"
+
+
+def test_a_row_without_an_input_is_pointed_out(caplog):
+    write({"d.csv": "q,a\nWhy?,1\n,1\n"})
+    assert len(cases({"path": "d.csv", "fields": FIELDS})) == 2
+    assert "d.csv, line 3: the input is empty" in caplog.text
+
+
 def test_an_index_becomes_the_letter_of_its_choice():
     write({"d.csv": "input,w,x,y,right\nOne?,p,q,r,0\nTwo?,s,t,,1.0\n"})
     fields = {"target": "right", "choices": ["w", "x", "y"]}

@@ -49,6 +49,12 @@ def test_a_filled_column_without_a_name_is_kept(save, cases):
     assert cases(save("a.csv", ",input\n0,a\n"))[0]["metadata"] == {"column 1": "0"}
 
 
+def test_the_first_row_without_an_input_is_pointed_out(save, inputs, caplog):
+    assert inputs(save("a.csv", "input,points\na,1\n,1\n,note\n")) == ["a", "", ""]
+    (warning,) = caplog.messages
+    assert warning.startswith("a.csv, line 3: the input is empty")
+
+
 def test_a_long_cell_is_read_whole(save, inputs):
     assert inputs(save("a.csv", "input,target\n" + "x" * 500_000 + ",1")) == ["x" * 500_000]
 

@@ -120,6 +120,7 @@ def test_a_bad_workbook_is_refused_with_its_cause(book, save, refusal, monkeypat
     assert "row 3: the header has 1 columns" in refusal(book(A=[["input"], ["a"], ["b", "stray"]]))
     assert 'row 1: no field "input". Found: question, answer.' in refusal(book(A=[["question", "answer"]]))
     assert "there are no rows" in refusal(book(A=[], B=[]))
+    assert "the file is empty" in refusal(save("b.xlsx", ""))
     assert "cannot be read as a workbook" in refusal(save("b.xlsx", AS_CSV))
     assert "cannot be read as a workbook" in refusal(rewrite(book(A=CLEAN), b"</sheetData>", b""))
     monkeypatch.setattr(xlsx_files, "MAX_UNPACKED_BYTES", 1 << 20)
