@@ -7,7 +7,6 @@ This runs in the peers' environment, and a peer's time has only its own imports.
 """
 
 import asyncio
-import os
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -83,12 +82,14 @@ async def strands(size: int, cap: int, url: str, out: Path) -> float:
 
 
 async def inspect(size: int, cap: int, url: str, out: Path) -> float:
-    os.environ["INSPECT_DISPLAY"] = "none"
     from inspect_ai import Task, eval_async
     from inspect_ai.dataset import Sample
     from inspect_ai.model import ModelOutput
     from inspect_ai.scorer import match
     from inspect_ai.solver import Generate, Solver, TaskState, solver
+    from inspect_ai.util._display import init_display_type
+
+    init_display_type("none")  # as eval(display="none") does; eval_async has no such argument
 
     @solver
     def answered() -> Solver:

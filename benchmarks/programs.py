@@ -31,7 +31,7 @@ def bare_ray(size: int, out: str) -> None:
 
     Its cluster is evalray's, because a plain `ray.init()` starts more processes and probes cloud addresses.
     """
-    from evalray.engine.cluster import connect
+    from evalray.engine.cluster import connect, quiet_data_context
 
     connect("local")
     import ray.data
@@ -41,7 +41,9 @@ def bare_ray(size: int, out: str) -> None:
             return batch
 
     rows = [{"input": text} for text in prompts(size)]
-    pipeline = ray.data.from_items(rows).map_batches(Echo, compute=ray.data.ActorPoolStrategy(size=1))
+    with ray.data.DataContext.current(quiet_data_context()):
+        source = ray.data.from_items(rows)
+    pipeline = source.map_batches(Echo, compute=ray.data.ActorPoolStrategy(size=1))
     if pipeline.take_all() != rows:
         sys.exit("The pipeline did not return its rows.")
 

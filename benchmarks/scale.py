@@ -10,8 +10,8 @@ from benchmarks.commands import EVALRAY, Usage, call, start
 from benchmarks.figures import Figure
 from benchmarks.runs import PEERS, check, echoed, part, peer, run, task_flags
 
-# The cap at which each peer is fastest, and what it divides the size by.
-_PEER_SETTINGS = {"pydantic": (32, 10), "strands": (32, 10), "inspect": (32, 500)}
+# For each peer: the fastest cap of 1, 32 and 1,000, and what it divides the size by.
+_PEER_SETTINGS = {"pydantic": (32, 10), "strands": (1, 10), "inspect": (1, 500)}
 
 
 def noop(folder: Path, size: int = 1_000_000) -> Iterator[Figure]:
