@@ -18,7 +18,9 @@ trace_flag = click.option(
 )
 
 _RUN_FLAGS = [
-    click.option("--concurrency", type=COUNT, metavar="N", help="Most calls at once, in all. Default: 32."),
+    click.option(
+        "--concurrency", type=COUNT, metavar="N", help="Most calls at once. Default: 32, or 512 if local."
+    ),
     click.option("--actors", type=COUNT, metavar="N", help="Worker processes. Default: chosen to fit."),
     click.option(
         "--timeout",

@@ -41,7 +41,8 @@ def task_cell(
     for solver in task.solver:
         if ability := getattr(solver, "ability", None):
             model.require(ability)
-            probes.append(functools.partial(model.probe, ability))
+            if not hasattr(type(model), "weights"):  # Only a server can turn out to lack it.
+                probes.append(functools.partial(model.probe, ability))
     chain = Chain(
         solvers=(*task.solver, generate()) if asks_nothing else task.solver,
         collect=task.collect,

@@ -64,8 +64,9 @@ def run(names, task, folder, cases=6, **options):
 
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "mistral", "bloom", "mamba"])
 def test_a_batch_whose_rows_end_apart_equals_transformers_one_by_one(
-    tmp_path, tokenizer, architecture, batches
+    tmp_path, tokenizer, architecture, batches, monkeypatch
 ):
+    monkeypatch.setattr("evalray.models.hf.generation._CPU_PASS", 32)  # So that short prompts join apart.
     name = save_tiny_model(tmp_path, tokenizer, architecture, initializer_range=0.5)
     model, asked = get_model(name), list(zip(PROMPTS, (12, 2, 7, 1, 9), strict=True))
     replies = together(model.complete(prompt, max_tokens=count) for prompt, count in asked)
@@ -88,10 +89,11 @@ def test_a_shared_prefix_is_computed_once_and_an_ended_row_not_at_all(name, monk
     model = get_model(name)
     together([model.complete("Load", max_tokens=1)])
     monkeypatch.setattr(LlamaModel, "forward", forward)
+    prefix = " one two" * 50
     together(
-        [model.complete("one two three four", max_tokens=2), model.complete("one two six", max_tokens=4)]
+        [model.complete(f"{prefix} six", max_tokens=4), model.complete(f"{prefix} three four", max_tokens=2)]
     )
-    assert shapes == [(1, 2), (2, 2), (2, 1), (1, 1), (1, 1)]
+    assert shapes == [(1, 101), (2, 1), (2, 1), (1, 1), (1, 1)]
 
 
 def test_a_conversation_goes_through_the_chat_template(name, tokenizer):
