@@ -13,7 +13,7 @@ import pytest
 
 from evalray import Task, evaluate
 from evalray.sandbox.scratch import node_folder, try_lock
-from evalray.sandbox.session import current_sandbox, open_sandbox
+from evalray.sandbox.session import current_sandbox, open_sandbox, probe
 from evalray.sandbox.slots import slot_count
 from evalray.solvers.interaction import generate
 from tests.support.runs import numbered, wait_until
@@ -102,6 +102,7 @@ def test_a_killed_actor_leaves_no_process_and_no_folder(ray_cluster, tmp_path, m
 
     async def task(case):
         if noted.exists():
+            await probe("local")  # As each new actor of a `Task` with a sandbox does.
             return "again"
         async with open_sandbox("local") as local, open_sandbox("bubblewrap") as wrapped:
             for box in (local, wrapped):
