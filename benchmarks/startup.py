@@ -44,7 +44,7 @@ def one_ray(folder: Path, size: int = 1) -> Iterator[Figure]:
     yield Figure("evalray / bare pipeline", seconds["evalray"] / seconds["bare pipeline"], at_most=1.25)
 
 
-def actors(folder: Path, size: int = 4_000) -> Iterator[Figure]:
+def actors(folder: Path, size: int = 3_000) -> Iterator[Figure]:
     """A CPU-bound task on one actor and on two, and the size from which two beat --inline."""
     task = "benchmarks.tasks:echo_after_computing"
     flags, spans, whole = task_flags(folder, task, size), {}, {}

@@ -33,6 +33,6 @@ async def echo_at_length(case: Case) -> str:
 
 
 def echo_after_computing(case: Case) -> str:
-    """Holds the interpreter for about 5 ms."""
+    """Holds the interpreter for several milliseconds."""
     sum(number * number for number in range(100_000))
     return case.input
