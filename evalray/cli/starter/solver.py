@@ -13,7 +13,7 @@ OPERATIONS = {
 }
 
 
-def answer(case: Case) -> str:
+def answer(case: Case[str, str]) -> str:
     """Does plain sums, and misses the word problems."""
     found = re.search(rf"(\d+) ({'|'.join(OPERATIONS)}) (\d+)", case.input)
     if not found:
