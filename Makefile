@@ -25,8 +25,8 @@ WITH_TOOLS := PATH="$(CURDIR)/$(DART)/bin:$(CURDIR)/$(SERVERS)/bin:$$PATH" \
 setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
-		{ echo "evalray needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12" >&2; exit 1; }
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 4))' || \
+		{ echo "evalray needs Python 3.11.4 or later. Name one, as in: make PYTHON=python3.12" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip $(INSTALL) uv
 	$(BIN)/uv pip $(INSTALL) --python $(BIN)/python --editable '.[dev]'
