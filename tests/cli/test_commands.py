@@ -6,10 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from evalray.cli.main import cli
 from tests.support.endpoint import Endpoint, echo
+from tests.support.projects import evalray
 
 CODE = """
 import os, sys, threading
@@ -41,12 +40,6 @@ def _project(monkeypatch, _own_settings_and_folder):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     yield
     sys.modules.pop("cli_project", None)
-
-
-def evalray(command, code=0):
-    result = CliRunner().invoke(cli, shlex.split(command), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
 
 
 def summary(result):
