@@ -1,6 +1,6 @@
 """Which files of a Hub repository make up a subset's split: by its README's `configs`, or by their names.
 
-See https://huggingface.co/docs/hub/datasets-file-names-and-splits
+The rules are those of "File names and splits" in the Hugging Face Hub's documentation.
 """
 
 import re
