@@ -1,6 +1,7 @@
 """What a task receives and what it gives back."""
 
-import uuid
+import os
+import random
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -8,6 +9,17 @@ from pydantic import BaseModel, ConfigDict, Field
 
 InputT = TypeVar("InputT")
 OutputT = TypeVar("OutputT")
+
+# Its own generator, which a task's `random.seed` leaves alone.
+_draws = random.Random()
+os.register_at_fork(after_in_child=_draws.seed)
+
+
+def _session_id() -> str:
+    """A version 4 UUID. `uuid.uuid4` makes a system call for each, and costs more than the rest of a case."""
+    bits = _draws.getrandbits(128)
+    text = bits.to_bytes(16).hex()
+    return f"{text[:8]}-{text[8:12]}-4{text[13:16]}-{'89ab'[bits >> 62 & 3]}{text[17:20]}-{text[20:]}"
 
 
 class EnvironmentState(BaseModel):
@@ -35,7 +47,7 @@ class Case(CaseContent[InputT, OutputT], Generic[InputT, OutputT]):
 
     model_config = ConfigDict(extra="forbid")
 
-    session_id: str = Field(default_factory=lambda: str(uuid.uuid4()))
+    session_id: str = Field(default_factory=_session_id)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from statistics import NormalDist
 
-from scipy.special import betainc, betaincinv, stdtr
-
 from evalray.stats.intervals import Sample, standard_error, student
 
 ALPHA = 0.05
@@ -29,6 +27,8 @@ class Inference:
 
 def sign_test(ups: int, downs: int) -> float:
     """The exact two-sided binomial test. On pass-or-fail pairs it is McNemar's."""
+    from scipy.special import betainc  # Slow to import, and every run imports this module.
+
     fewer, more = sorted((ups, downs))
     return 1.0 if fewer == more else min(1.0, 2 * float(betainc(more, fewer + 1, 0.5)))
 
@@ -59,6 +59,8 @@ def binary_pairs(ups: int, downs: int, pairs: int) -> Inference:
     low, high = tango(ups, downs, pairs)
     detectable = None
     if pairs >= _FEWEST_FLIPS:
+        from scipy.special import betaincinv
+
         enough_flips = float(betaincinv(_FEWEST_FLIPS, pairs - _FEWEST_FLIPS + 1, POWER))
         detectable = min(1.0, max(enough_flips, HALF_WIDTHS_TO_DETECT * (high - low) / 2))
     return Inference("mcnemar", low, high, sign_test(ups, downs), detectable)
@@ -77,6 +79,8 @@ def numeric_pairs(differences: Sample, span: float, *, pass_rates: bool = False)
     # Equal differences can leave a spread that is only rounding.
     if stderr > 1e-12 * abs(mean):
         test = "paired_t" if clusters == differences.count else "clustered_t"
+        from scipy.special import stdtr
+
         p_value = 2 * float(stdtr(clusters - 1, -abs(mean) / stderr))
         low, high = student(mean, stderr, clusters - 1)
         unseen = _Z**2 / (differences.count + _Z**2) if pass_rates else 0.0
