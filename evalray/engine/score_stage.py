@@ -18,10 +18,9 @@ from evalray.engine.failure import Failure
 from evalray.engine.job import Job, Scorer
 from evalray.engine.link import new_worker_name
 from evalray.engine.protocol import Report, Rerun, Stop
-from evalray.engine.work import Row, to_table
+from evalray.engine.work import Row
 from evalray.engine.worker import SetUpError
 from evalray.store.journal import commit_part
-from evalray.store.schema import SCORES
 
 
 def score_block(block: pa.Table, job: Job, coordinator: Coordinator) -> None:
@@ -35,7 +34,7 @@ def score_block(block: pa.Table, job: Job, coordinator: Coordinator) -> None:
     scope = current_scope.set(_NoModels())
     try:
         rows = _score(block, route, job, _Watch(coordinator, name, coordinator.open(name, route.id)))
-        commit_part(job.folder, job.launch, route.id, to_table(rows, SCORES))
+        commit_part(job.folder, job.launch, route.id, rows)
         report.scores = len(rows)
     except SetUpError as error:
         report.stop = Stop(str(error), "usage")
@@ -78,12 +77,18 @@ class _Watch:
         self._last = [key] if key else []
 
 
-def _score(block: pa.Table, route: Route, job: Job, watch: _Watch) -> list[Row]:
-    outcomes = block.select(scoring.EVIDENCE).to_pylist()
-    rows = []
+def _score(block: pa.Table, route: Route, job: Job, watch: _Watch) -> pa.Table:
+    outcomes: list[Row] = []
+    tables = []
     for scorer in route.scorers:
         evaluate, retries = _load(scorer)
-        for outcome in outcomes:
+        verdicts = []
+        for number, known in enumerate(scoring.text_verdicts(block, scorer)):
+            if known and not watch.rerun:
+                verdicts.append(known)
+                continue
+            outcomes = outcomes or block.select(scoring.EVIDENCE).to_pylist()
+            outcome = outcomes[number]
             if outcome["status"] != "ok":
                 columns = scoring.TASK_FAILED
             elif watch.rerun and scoring.score_key(outcome, scorer) in watch.rerun.blamed:
@@ -92,10 +97,11 @@ def _score(block: pa.Table, route: Route, job: Job, watch: _Watch) -> list[Row]:
                 if watch.rerun:
                     watch.announce(scoring.score_key(outcome, scorer))
                 columns = _verdict(scorer, evaluate, outcome, retries)
-            rows.append(scoring.score_row(outcome, scorer, job.launch, columns))
+            verdicts.append(columns)
+        tables.append(scoring.score_table(block, scorer, job.launch, verdicts))
     if watch.rerun:
         watch.announce(None)
-    return rows
+    return pa.concat_tables(tables)
 
 
 def _load(scorer: Scorer) -> tuple[Callable[..., Any], int]:

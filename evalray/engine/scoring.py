@@ -2,15 +2,17 @@
 
 from typing import Any
 
+import pyarrow as pa
+
 from evalray.core.evaluator import EvaluationData
-from evalray.core.score import aggregated, as_score
+from evalray.core.score import Score, aggregated, as_score
 from evalray.core.trajectory import revived
 from evalray.core.values import decode, from_json, storable, to_json
 from evalray.datasets.cases import case_fields
 from evalray.engine.failure import Failure
 from evalray.engine.job import Scorer
-from evalray.engine.work import Row
-from evalray.store.schema import KEY
+from evalray.engine.work import Row, to_table
+from evalray.store.schema import KEY, SCORES
 
 _IDENTITY = (*KEY, "outcome_id")
 _JSON_FIELDS = {
@@ -26,6 +28,8 @@ EVIDENCE = [
     *("metadata", "case_fields", "finish_reason"),
 ]
 """The columns that scoring reads."""
+
+_TEXT_EVIDENCE = ("status", "output", "output_type", "expected", "expected_type")
 
 TASK_FAILED: Row = {"status": "task_failed"}
 
@@ -62,18 +66,45 @@ def verdict_columns(verdict: Any, scorer: Scorer) -> Row:
     return columns
 
 
+def text_verdicts(block: pa.Table, scorer: Scorer) -> list[Row | None]:
+    """The verdicts that a built-in evaluator can give from an output and a target that are both text."""
+    evaluator = scorer.evaluator.open()
+    # Not inherited, since a subclass may evaluate otherwise.
+    passes = vars(type(evaluator)).get("_passes_text")
+    if passes is None:
+        return [None] * len(block)
+    known = {None: None} | {each: verdict_columns(Score(passed=each), scorer) for each in (True, False)}
+    columns = (block[name].to_pylist() for name in _TEXT_EVIDENCE)
+    return [
+        known[passes(evaluator, output, target)] if status == "ok" and left == right == "text" else None
+        for status, output, left, target, right in zip(*columns, strict=True)
+    ]
+
+
 def error_columns(failure: Failure) -> Row:
     return {"status": "error"} | failure.columns()
 
 
 def score_row(outcome: Row, scorer: Scorer, launch: int, columns: Row) -> Row:
-    row = {name: outcome[name] for name in _IDENTITY}
-    row["evaluator"] = scorer.name
-    row["evaluator_fingerprint"] = scorer.fingerprint
-    row["direction"] = scorer.direction
-    row["launch"] = launch
-    row |= columns
-    return row
+    return {name: outcome[name] for name in _IDENTITY} | _shared(scorer, launch) | columns
+
+
+def score_table(block: pa.Table, scorer: Scorer, launch: int, verdicts: list[Row]) -> pa.Table:
+    """What `score_row` gives for each outcome of the block, a column at a time."""
+    table = to_table(verdicts, SCORES)
+    columns = dict(zip(SCORES.names, table.columns, strict=True)) | {name: block[name] for name in _IDENTITY}
+    for name, value in _shared(scorer, launch).items():
+        columns[name] = pa.repeat(pa.scalar(value, SCORES.field(name).type), len(block))
+    return pa.table(columns, schema=SCORES)
+
+
+def _shared(scorer: Scorer, launch: int) -> Row:
+    return {
+        "evaluator": scorer.name,
+        "evaluator_fingerprint": scorer.fingerprint,
+        "direction": scorer.direction,
+        "launch": launch,
+    }
 
 
 def score_key(outcome: Row, scorer: Scorer) -> str:

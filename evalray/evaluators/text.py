@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from evalray.core.errors import UsageError
-from evalray.core.evaluator import NamedEvaluator
+from evalray.core.evaluator import NamedEvaluator, final_answer
 from evalray.core.score import UNPARSED, Score
 from evalray.core.values import as_text
 from evalray.evaluators.listing import Check
@@ -60,6 +60,13 @@ class Exact(NamedEvaluator):
             return unparsed("answer")
         equal_value = not isinstance(output, str) and any(same_json(output, each) for each in targets)
         return Score(passed=equal_value or _is_among(answer, targets, self.case_sensitive))
+
+    def _passes_text(self, output: str, target: str) -> bool | None:
+        """The same verdict, straight from two stored columns. None leaves the row to `evaluate`."""
+        answer, cased = final_answer(output), self.case_sensitive
+        if not answer.strip() or not target.strip():
+            return None
+        return _comparable(answer, cased).strip() == _comparable(target, cased).strip()
 
 
 @dataclass(frozen=True)

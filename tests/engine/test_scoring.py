@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import duckdb
 import pytest
 
-from evalray import Evaluator, Run, RunUnfinished, Score, evaluate, get_model
+from evalray import Case, Evaluator, Run, RunUnfinished, Score, evaluate, get_model
 from evalray.evaluators import Exact
 from evalray.evaluators.registry import get_evaluator
 from tests.support.endpoint import echo, failure, truncated
@@ -192,3 +192,36 @@ def test_scoring_does_not_finish_a_run_whose_own_judge_has_work_left(serve):
         evaluate(counted, numbered(20), judge, token_budget=20, out="run", engine="inline")
 
     assert not Run.open("run").score("exact", engine="inline").run.finished
+
+
+class ExactByRow(Exact):
+    """A subclass is always given each row."""
+
+
+@pytest.mark.parametrize("case_sensitive", [True, False])
+def test_exact_gives_the_same_rows_from_columns_as_from_cases(case_sensitive):
+    texts = [
+        "a",
+        " a\n",
+        "A",
+        "",
+        " ",
+        "e\u0301",
+        "\xe9",
+        "a\r\nb",
+        "a\nb",
+        "<think>b</think>a",
+        "<think>a",
+        "1",
+    ]
+    values = [*texts, 1, ["a", "b"], None]
+    cases = [Case(input=[output], expected_output=target) for output in values for target in values]
+    evaluators = [kind(case_sensitive, name=kind.__name__) for kind in (Exact, ExactByRow)]
+
+    evaluate(lambda case: case.input[0], cases, evaluators, out="run", engine="inline", fail_on_error=1)
+
+    query = """SELECT case_id, status, value, passed, label, reason FROM 'run/scores/*.parquet'
+        WHERE evaluator = ? ORDER BY case_id"""
+    quick, slow = (duckdb.execute(query, [name]).fetchall() for name in ("Exact", "ExactByRow"))
+    assert quick == slow
+    assert {passed for _, _, _, passed, _, _ in quick} >= {True, False}
