@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import ray
 
+from evalray.core import heap
 from evalray.core.hardware import allotted
 from evalray.engine.coordinator import Coordinator
 from evalray.engine.protocol import Stop
@@ -50,6 +51,7 @@ def remote_coordinator(actor: Any) -> Coordinator:
 def _enter(shipment: "Shipment", coordinator: Any) -> "Job":
     """The process's own copy of the job, in which users' code stays unpacked from block to block."""
     if shipment.id not in _entered:
+        heap.settle()
         _entered.clear()
         _entered[shipment.id] = job = shipment.open()
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -6,6 +6,7 @@ import secrets
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,7 @@ _SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
     "prestart_worker_first_driver": False,  # or connecting waits for one idle worker for each core
+    "preload_python_modules": ["evalray.engine.preload"],
 }
 
 _node: Node | None = None
@@ -85,11 +87,15 @@ def start() -> None:
         ray.shutdown()
         group.stop()
         raise
-    _node = worker._global_node
+    from evalray.engine.one_node import without_helpers
+
+    _node, ending = worker._global_node, ExitStack()
+    ending.callback(group.stop)
     # Ray's own way waits for each process in turn, and leaves the workers to notice.
-    patch.object(_node, "kill_all_processes", lambda **_: group.stop()).start()
+    patch.object(_node, "kill_all_processes", lambda **_: ending.close()).start()
     # This runs before Ray's exit hook, which would first sleep for late log lines.
     atexit.register(ray.shutdown)
+    without_helpers(ending)
 
 
 class _ProcessGroup:

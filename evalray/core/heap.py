@@ -1,0 +1,31 @@
+"""Keeps Python's cycle collector away from what imports create, which lives as long as the process.
+
+Only processes that are evalray's own use it: the command, and Ray's workers.
+"""
+
+import gc
+
+# Ray Data and evalray together create fewer, so no collection interrupts their import.
+_START_UP_OBJECTS = 1_000_000
+
+_usual: tuple[int, int, int] | None = None
+_settled = False
+
+
+def starting() -> None:
+    """Puts collection off until `settle`, or until more has been created than any start-up needs."""
+    global _usual
+    if _usual is None:
+        _usual = gc.get_threshold()
+        gc.set_threshold(_START_UP_OBJECTS)
+        gc.callbacks.append(lambda *_: settle())
+
+
+def settle() -> None:
+    """Exempts what exists now from every later collection. Only the first call does anything."""
+    global _settled
+    if not _settled:
+        _settled = True
+        gc.freeze()
+        if _usual:
+            gc.set_threshold(*_usual)
