@@ -56,8 +56,9 @@ def execute(plan: Plan, observer: Observer, interrupt: Event | None = None) -> s
 
     Setting `interrupt` stands for Ctrl-C, which reaches no thread but the main one.
     """
-    policy, recorder = plan.policy, Recorder()
+    policy = plan.policy
     folder = Folder(policy.out or new_out())
+    recorder = Recorder(folder)
     with termination_as_interrupt(), tempfile.TemporaryDirectory(prefix="evalray-") as scratch:
         cells = recorder.cells(plan, Path(scratch))
         raise_if_set(interrupt)
@@ -65,7 +66,7 @@ def execute(plan: Plan, observer: Observer, interrupt: Event | None = None) -> s
             if not policy.out:
                 observer.note(f"Writing to {folder.uri}")
             other_machines = policy.engine == "ray" and is_joined(policy.address)
-            for snapshot in recorder.snapshots.values():
+            for snapshot in recorder.snapshots:
                 writer.add_cases(snapshot, other_machines=other_machines)
             writer.begin(keeping_added(cells, writer.previous), rerun_tasks=policy.rerun)
             names = {each.name for cell in cells for each in cell.evaluators}
@@ -82,7 +83,7 @@ def execute(plan: Plan, observer: Observer, interrupt: Event | None = None) -> s
             resources = [cell.resources for cell in plan.cells]
             job = packer.job(writer, jobs, pending.cells)
             launch(job, policy, writer, observer, pending, look, resources, interrupt)
-            writer.finish(prune=policy.prune)
+            writer.finish(prune=policy.prune, complete=True)
     return folder.uri
 
 

@@ -2,25 +2,42 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from evalray.core.errors import StoreError, UsageError
 from evalray.core.evaluator import Evaluator
 from evalray.core.fingerprint import fingerprint
 from evalray.core.plan import Cell, Plan, cell_label
+from evalray.core.source import Source
 from evalray.core.values import digest
 from evalray.datasets.snapshot import Snapshot, take_snapshot
-from evalray.store.manifest import CellRecord, EvaluatorRecord, Manifest
+from evalray.datasets.stamp import stamp
+from evalray.store.cases import is_whole
+from evalray.store.folder import Folder
+from evalray.store.manifest import CellRecord, EvaluatorRecord, Manifest, read_manifest
 from evalray.store.pending import CellStanding
 
 _MOST_CELLS_LISTED = 20
 
 
+@dataclasses.dataclass(frozen=True)
+class _Dataset:
+    id: str
+    rows: int
+    stamp: str | None
+
+
 class Recorder:
     """Cells of a sweep share datasets and code, each of which is read or hashed once."""
 
-    def __init__(self) -> None:
-        self.snapshots: dict[int, Snapshot] = {}
+    def __init__(self, run: Folder | None = None) -> None:
+        """Files that `run` already holds a snapshot of are not parsed again."""
+        self.snapshots: list[Snapshot] = []
+        """Those that were taken afresh."""
+        self._run = run
+        self._datasets: dict[int, _Dataset] = {}
         self._fingerprints: dict[int, tuple[Any, str]] = {}
 
     def cells(self, plan: Plan, scratch: Path) -> list[CellRecord]:
@@ -43,11 +60,9 @@ class Recorder:
         )
 
     def _cell(self, cell: Cell, scratch: Path) -> CellRecord:
-        if id(cell.source) not in self.snapshots:
-            folder = scratch / str(len(self.snapshots))
-            folder.mkdir()
-            self.snapshots[id(cell.source)] = take_snapshot(cell.source, folder)
-        snapshot = self.snapshots[id(cell.source)]
+        if id(cell.source) not in self._datasets:
+            self._datasets[id(cell.source)] = self._dataset(cell.source, scratch)
+        dataset = self._datasets[id(cell.source)]
         model = cell.client and cell.client.identity()
         parts = {
             "task code": self._fingerprint(cell.function),
@@ -65,8 +80,9 @@ class Recorder:
             fingerprint=digest(*parts.values()),
             parts=parts,
             epochs=cell.epochs,
-            dataset=snapshot.id,
-            cases=snapshot.rows,
+            dataset=dataset.id,
+            stamp=dataset.stamp,
+            cases=dataset.rows,
             recorded=cell.source.output is not None,
             evaluators=[self.evaluator(each) for each in cell.evaluators],
             settings={
@@ -75,10 +91,30 @@ class Recorder:
             },
         )
 
+    def _dataset(self, source: Source, scratch: Path) -> _Dataset:
+        before = stamp(source) if self._run else None
+        if self._run and before and (stored := _stored(self._run, before)):
+            return stored
+        folder = scratch / str(len(self.snapshots))
+        folder.mkdir()
+        snapshot = take_snapshot(source, folder)
+        self.snapshots.append(snapshot)
+        # Workspaces must be sent at each launch, and a file may have been saved while it was read.
+        holds = before and not snapshot.workspaces and stamp(source) == before
+        return _Dataset(snapshot.id, snapshot.rows, before if holds else None)
+
     def _fingerprint(self, value: Any) -> str:
         if id(value) not in self._fingerprints:
             self._fingerprints[id(value)] = value, fingerprint(value)
         return self._fingerprints[id(value)][1]
+
+
+def _stored(run: Folder, wanted: str) -> _Dataset | None:
+    with suppress(UsageError, StoreError):  # The writer says what is wrong with the folder.
+        cell = next((cell for cell in read_manifest(run).cells if cell.stamp == wanted), None)
+        if cell and is_whole(run, cell.dataset):
+            return _Dataset(cell.dataset, cell.cases, wanted)
+    return None
 
 
 def _plain_settings(evaluator: Any) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def chunks(folder: Folder, dataset: str) -> dict[str, int]:
 
 
 def add_snapshot(lease: "Lease", snapshot: "Snapshot") -> None:
-    if _is_whole(lease.folder, snapshot.id):
+    if is_whole(lease.folder, snapshot.id):
         return
     home = f"{CASES}/{snapshot.id}"
     lease.remove(home)
@@ -52,7 +52,7 @@ def drop_snapshots(lease: "Lease", keep: Collection[str]) -> None:
             lease.remove(f"{CASES}/{dataset}")
 
 
-def _is_whole(folder: Folder, dataset: str) -> bool:
+def is_whole(folder: Folder, dataset: str) -> bool:
     try:
         sizes = chunks(folder, dataset)
         found = overlapped(lambda path: sum(map(len, folder.scan(path))), sizes, folder.threads)

@@ -5,9 +5,9 @@ interruption leaves at worst two copies of a row, which the next compaction make
 """
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
-from evalray.store.index import Index, Selection, fetched
+from evalray.store.index import Selection, fetched
 from evalray.store.layout import SUPERSEDED, Place, TableFile, published_files
 from evalray.store.lease import Lease
 from evalray.store.parallel import for_each
@@ -17,17 +17,26 @@ FILE_BYTES = 64 << 20
 FILE_ROWS = 500_000
 MOST_SMALL_FILES = 8
 
+RowCounts = Mapping[TableFile, int]
 
-def compact(lease: Lease, index: Index, table: str, launch: int, prune: bool) -> None:
-    """`index` has been resolved for the latest plan."""
-    current = {selection.file: selection for selection in index.current(table)}
-    replaced = {} if prune else {selection.file: selection for selection in index.replaced(table)}
-    files = [file for file in index.row_counts if file.table == table]
-    settled = _settled(index, current, Place.PUBLISHED) | _settled(index, replaced, Place.SUPERSEDED)
+
+def compact(
+    lease: Lease,
+    table: str,
+    launch: int,
+    counts: RowCounts,
+    to_publish: Iterable[Selection],
+    to_supersede: Iterable[Selection] = (),
+) -> None:
+    """Of the files in `counts`, rows that neither selection holds are deleted."""
+    current = {selection.file: selection for selection in to_publish}
+    replaced = {selection.file: selection for selection in to_supersede}
+    files = [file for file in counts if file.table == table]
+    settled = _settled(counts, current, Place.PUBLISHED) | _settled(counts, replaced, Place.SUPERSEDED)
     if not current:
-        empty = [file for file in files if file.place == Place.PUBLISHED and not index.row_counts[file]]
+        empty = [file for file in files if file.place == Place.PUBLISHED and not counts[file]]
         settled |= set(empty[:1])
-    for group in _groups(index, [file for file in files if file not in settled]):
+    for group in _groups(counts, [file for file in files if file not in settled]):
         for directory, selections in ((table, current), (f"{SUPERSEDED}/{table}", replaced)):
             if chosen := [selections[file] for file in group if file in selections]:
                 _write(lease, directory, table, launch, chosen)
@@ -37,30 +46,30 @@ def compact(lease: Lease, index: Index, table: str, launch: int, prune: bool) ->
         _write(lease, table, table, launch, [])
 
 
-def _settled(index: Index, selections: dict[TableFile, Selection], place: Place) -> set[TableFile]:
+def _settled(counts: RowCounts, selections: dict[TableFile, Selection], place: Place) -> set[TableFile]:
     """The files that can stay as they are."""
     whole = [
         file
         for file, selection in selections.items()
-        if file.place == place and len(selection.rows) == index.row_counts[file] and not selection.moved
+        if file.place == place and len(selection.rows) == counts[file] and not selection.moved
     ]
-    small = [f for f in whole if f.entry.size < FILE_BYTES / 4 and index.row_counts[f] < FILE_ROWS / 4]
+    small = [f for f in whole if f.entry.size < FILE_BYTES / 4 and counts[f] < FILE_ROWS / 4]
     if len(whole) < len(selections) and len(small) >= MOST_SMALL_FILES:
         # Many small additions are merged with each other. The largest file may be most of the run.
-        return set(whole) - set(sorted(small, key=index.row_counts.__getitem__)[:-1])
+        return set(whole) - set(sorted(small, key=counts.__getitem__)[:-1])
     return set(whole)
 
 
-def _groups(index: Index, files: list[TableFile]) -> Iterator[list[TableFile]]:
+def _groups(counts: RowCounts, files: list[TableFile]) -> Iterator[list[TableFile]]:
     group: list[TableFile] = []
     size = rows = 0
     for file in files:
-        if group and (size + file.entry.size > FILE_BYTES or rows + index.row_counts[file] > FILE_ROWS):
+        if group and (size + file.entry.size > FILE_BYTES or rows + counts[file] > FILE_ROWS):
             yield group
             group, size, rows = [], 0, 0
         group.append(file)
         size += file.entry.size
-        rows += index.row_counts[file]
+        rows += counts[file]
     if group:
         yield group
 

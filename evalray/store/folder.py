@@ -35,7 +35,6 @@ class DamagedFile(StoreError):
 class Entry:
     path: str
     size: int
-    modified: int
 
 
 class Folder:
@@ -108,7 +107,7 @@ class Folder:
         """Every file at any depth under `directory`, sorted by path."""
         found = sorted(self._select(directory, recursive=True), key=lambda info: info.path)
         start = len(self._root) + 1
-        return [Entry(info.path[start:], info.size, info.mtime_ns or 0) for info in found if info.is_file]
+        return [Entry(info.path[start:], info.size) for info in found if info.is_file]
 
     def read_bytes(self, path: str) -> bytes:
         with self._errors("read", path), self.filesystem.open_input_file(self.resolve(path)) as source:

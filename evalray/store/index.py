@@ -21,18 +21,17 @@ from evalray.store.layout import IDENTITY, Place, TableFile, table_files
 from evalray.store.manifest import Manifest
 from evalray.store.parallel import ahead, overlapped
 from evalray.store.parquet import Offsets
-from evalray.store.schema import KEY, SCHEMAS
+from evalray.store.schema import KEY, SCHEMAS, SPENDING
 
 _MEMORY_LIMIT = "1GB"
 _THREADS = 4
 _INSERT_ROWS = 65_536
 _KEPT_BYTES = 256 << 20
 
-_SPENDING = ("input_tokens", "output_tokens", "cost")
 _FACTS = ("cell_fingerprint", "case_fingerprint", "position", "status", "error_type", "launch")
 _COLUMNS = {
-    "outcomes": (*IDENTITY["outcomes"], *KEY, *_FACTS, *_SPENDING),
-    "scores": (*IDENTITY["scores"], "error_type", *_SPENDING),
+    "outcomes": (*IDENTITY["outcomes"], *KEY, *_FACTS, *SPENDING),
+    "scores": (*IDENTITY["scores"], "error_type", *SPENDING),
     "spans": IDENTITY["spans"],
 }
 
@@ -177,6 +176,10 @@ class Index:
             for (file,), (rows, positions, moved) in groups
         ]
 
+    def has_moved(self) -> bool:
+        """Whether any current outcome is stored with a position that its case no longer has."""
+        return bool(self.db.execute("SELECT 1 FROM current_outcomes WHERE moved LIMIT 1").fetchall())
+
     def replaced(self, table: str) -> list[Selection]:
         """One copy of each row that is not current, from superseded/ if one lies there."""
         identity = ", ".join(IDENTITY[table])
@@ -195,7 +198,7 @@ class Index:
 
     def spent(self) -> tuple[int, float]:
         paid = " UNION ALL BY NAME ".join(
-            f"SELECT DISTINCT {', '.join(IDENTITY[table])}, {', '.join(_SPENDING)} FROM {table} "
+            f"SELECT DISTINCT {', '.join(IDENTITY[table])}, {', '.join(SPENDING)} FROM {table} "
             "WHERE input_tokens > 0 OR output_tokens > 0 OR cost > 0"
             for table in ("outcomes", "scores")
         )

@@ -48,6 +48,8 @@ class CellRecord(_Record):
     epochs: int = 1
     dataset: str
     """The id of its snapshot under cases/."""
+    stamp: str | None = None
+    """A hash of the files and options that gave that snapshot, if it depends on nothing else."""
     cases: int
     recorded: bool = False
     """Its answers came with the dataset, and no task ran."""

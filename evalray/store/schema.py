@@ -5,6 +5,7 @@ import pyarrow as pa
 FORMAT_VERSION = 1
 
 KEY = ("task", "model", "variant", "case_id", "epoch")
+SPENDING = ("input_tokens", "output_tokens", "cost")
 
 KILLED = "ProcessKilled"
 """The `error_type` of a row that ended its own process. A resume does not try it again."""

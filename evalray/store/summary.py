@@ -9,6 +9,7 @@ from evalray.core.score import UNPARSED
 from evalray.stats.intervals import Estimate, Sample, estimate
 from evalray.store.corpus import SUMS, read_corpus
 from evalray.store.database import spill_early
+from evalray.store.schema import KEY, SPENDING
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -224,10 +225,14 @@ def _corpus_estimate(tables: "Tables", key: tuple[str, ...], formula: str, unsco
 
 def summarize(tables: "Tables") -> list[SummaryEntry]:
     """Entries in the order of the plan, whether the run is finished or not."""
-    sampling = (
-        _SAMPLES_OF_EPOCHS if any(cell.epochs > 1 for cell in tables.manifest.cells) else _SAMPLES_OF_ROWS
-    )
-    with tables.connect() as db:
+    repeats = any(cell.epochs > 1 for cell in tables.manifest.cells)
+    sampling = _SAMPLES_OF_EPOCHS if repeats else _SAMPLES_OF_ROWS
+    shared = (*KEY[:3], "status", *SPENDING)
+    columns = {
+        "outcomes": [*shared, "finish_reason", "duration"],
+        "scores": [*shared, "evaluator", "value", "passed", "label", *(["case_id"] if repeats else [])],
+    }
+    with tables.stream(columns) as db:
         outcomes = by_key(db, _OUTCOME_COUNTS, 3)
         scores, samples, labels = (by_key(db, query, 4) for query in (_SCORE_COUNTS, sampling, _LABELS))
     entries = []

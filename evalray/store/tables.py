@@ -1,6 +1,7 @@
 """Reads the current rows of a run, finished or not. Nothing here changes the folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,6 +55,22 @@ class Tables:
         for name in SCHEMAS:
             connection.register(name, self._dataset(name) if self._index is None else _Stream(self, name))
         return connection
+
+    @contextmanager
+    def stream(self, columns: Mapping[str, Sequence[str]]) -> Iterator["DuckDBPyConnection"]:
+        """As `connect`, with only these tables and columns. Nothing is read ahead, so memory stays flat."""
+        self._prepare()
+        streams = {name: _Stream(self, name, chosen) for name, chosen in columns.items()}
+        with database.connect() as connection:
+            for name, stream in streams.items():
+                connection.register(name, stream)
+            try:
+                yield connection
+            finally:
+                # DuckDB passes on only the text of what a stream raises.
+                for stream in streams.values():
+                    if stream.error:
+                        raise stream.error from None
 
     def _list_published(self) -> dict[str, list[TableFile]]:
         finished = self.manifest.status == "finished"
@@ -147,13 +164,22 @@ class Tables:
 class _Stream:
     """DuckDB asks for a new stream at each scan, so a view over this can be read many times."""
 
-    def __init__(self, tables: Tables, name: str) -> None:
+    def __init__(self, tables: Tables, name: str, columns: Sequence[str] | None = None) -> None:
         self._tables = tables
+        self._columns = columns
         self._name = name
+        self.error: StoreError | None = None
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        reader = pa.RecordBatchReader.from_batches(SCHEMAS[self._name], self._tables.batches(self._name))
+        reader = pa.RecordBatchReader.from_batches(_schema(self._name, self._columns), self._batches())
         return reader.__arrow_c_stream__(requested_schema)
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from self._tables.batches(self._name, self._columns)
+        except StoreError as error:
+            self.error = error
+            raise
 
 
 def _schema(name: str, columns: Sequence[str] | None) -> pa.Schema:

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 from evalray.core.errors import StoreError, UsageError
 from evalray.store.cases import add_snapshot, drop_snapshots
+from evalray.store.census import take_census
 from evalray.store.compaction import compact
-from evalray.store.folder import Folder, MissingFile
+from evalray.store.folder import DamagedFile, Folder, MissingFile
 from evalray.store.index import Index
 from evalray.store.layout import DAMAGED, PARTS, SUMMARY, SUPERSEDED, table_files
 from evalray.store.lease import LEASES, Lease, holds_only_leases
 from evalray.store.manifest import MANIFEST, CellRecord, Floor, Manifest, now, package_versions, read_manifest
 from evalray.store.pending import Pending, Request, all_pending, find_pending
 from evalray.store.schema import SCHEMAS
-from evalray.store.steps import drop_steps
+from evalray.store.steps import STEPS, drop_steps
 from evalray.store.tables import Tables
 from evalray.store.workspaces import WORKSPACES, send_workspace
 
@@ -38,6 +39,7 @@ class RunWriter:
         self._tokens = 0
         self._cost = 0.0
         self._index: Index | None = None
+        self._moved = False
 
     def __enter__(self) -> Self:
         self.folder.check_access()
@@ -130,6 +132,7 @@ class RunWriter:
             return all_pending(self.folder, self._manifest, request)
         index, _ = self._refresh()
         index.resolve(self._manifest)
+        self._moved = index.has_moved()
         return find_pending(index, self._manifest, request)
 
     def spent(self) -> tuple[int, float]:
@@ -143,14 +146,18 @@ class RunWriter:
         self._tokens = max(self._tokens, tokens)
         self._cost = max(self._cost, cost)
 
-    def finish(self, *, prune: bool = False) -> None:
-        """Publishes the tables and the summary. `prune` deletes superseded rows for good."""
+    def finish(self, *, prune: bool = False, complete: bool = False) -> None:
+        """Publishes the tables and the summary. `prune` deletes superseded rows for good.
+
+        `complete` vouches that all the work `pending` gave is stored, added evaluators apart.
+        """
         from evalray.store.summary import summary_table  # It loads SciPy, which no other step needs.
 
-        while not self._compact(prune):
-            pass
-        assert self._index is not None
-        drop_steps(self._lease, self._index, prune)
+        if not (complete and self._compact_clean()):
+            while not self._compact(prune):
+                pass
+            assert self._index is not None
+            drop_steps(self._lease, self._index, prune)
         self._close_index()
         self._sweep()
         finished = self._manifest.model_copy(update={"status": "finished"})
@@ -209,6 +216,19 @@ class RunWriter:
             self._note(f"{message} It was moved to {DAMAGED}/, and its work is due again.")
         return self._index, list(damaged)
 
+    def _compact_clean(self) -> bool:
+        """False if it takes the index to tell which rows to publish, or what became of a file."""
+        if self._moved or self.folder.names(STEPS):
+            return False
+        with suppress(DamagedFile, MissingFile):
+            if census := take_census(self.folder, self._manifest.cells):
+                self._close_index()
+                self.record_spending(census.tokens, census.cost)
+                for table in SCHEMAS:
+                    compact(self._lease, table, self.launch, census.row_counts, census.current(table))
+                return True
+        return False
+
     def _compact(self, prune: bool) -> bool:
         """False if a file went away meanwhile, as when an actor of a lost launch is still merging."""
         index, damaged = self._refresh()
@@ -221,7 +241,8 @@ class RunWriter:
         self._save_spending()
         try:
             for table in SCHEMAS:
-                compact(self._lease, index, table, self.launch, prune)
+                replaced = [] if prune else index.replaced(table)
+                compact(self._lease, table, self.launch, index.row_counts, index.current(table), replaced)
         except MissingFile:
             if index.row_counts.keys() <= set(table_files(self.folder)):
                 raise

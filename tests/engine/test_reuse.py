@@ -1,5 +1,7 @@
 """A second launch on the same folder does what is missing or changed, and nothing else."""
 
+import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -7,8 +9,9 @@ import duckdb
 import pytest
 
 from evalray import evaluate, get_model
+from evalray.datasets.snapshot import take_snapshot
 from tests.support.endpoint import echo
-from tests.support.runs import by_id, calls, note_call, numbered, stored_keys
+from tests.support.runs import by_id, calls, note_call, numbered, stored_keys, write_cases
 
 
 def prompted(prefix):
@@ -108,3 +111,54 @@ def test_workers_see_a_module_as_it_is_now(ray_cluster, monkeypatch, tmp_path):
         run = evaluate("edited:task", numbered(2), "edited:score", out="run")
 
         assert (by_id(run)["0"].output, run.summary()["mean"][0].as_py()) == (float(answer),) * 2
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    """The sources that launches have parsed."""
+    sources = []
+
+    def noting(source, folder):
+        sources.append(source)
+        return take_snapshot(source, folder)
+
+    monkeypatch.setattr("evalray.engine.records.take_snapshot", noting)
+    return sources
+
+
+def echoed(case):
+    note_call(case.name)
+    return case.input
+
+
+def test_an_unchanged_file_is_parsed_once(parsed):
+    path = write_cases("cases.jsonl", numbered(4))
+    launch(echoed, path, models=None)
+
+    run = launch(echoed, path, models=None, epochs=2)
+
+    assert len(parsed) == 1
+    assert len(list(run.results())) == calls().total() == 8
+
+
+def test_an_edit_that_keeps_a_files_size_and_time_is_seen():
+    path = write_cases("cases.jsonl", numbered(4))
+    launch(echoed, path, models=None)
+    before = os.stat(path)
+    Path(path).write_text(Path(path).read_text().replace("case 3", "CASE 3"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    run = launch(echoed, path, models=None)
+
+    assert by_id(run)["3"].output == "CASE 3"
+    assert calls() == {"0": 1, "1": 1, "2": 1, "3": 2}
+
+
+def test_an_unchanged_file_is_parsed_again_if_the_run_has_lost_its_copy(parsed):
+    path = write_cases("cases.jsonl", numbered(4))
+    launch(echoed, path, models=None)
+    shutil.rmtree("run/cases")
+
+    launch(echoed, path, models=None, epochs=2)
+
+    assert (len(parsed), calls().total()) == (2, 8)

@@ -27,13 +27,14 @@ def tables(scores=(), outcomes=(), *, cases, epochs=1, evaluators=("e",), models
         )
         return db
 
-    listed = [Record(name=name, direction="maximize") for name in evaluators]
+    listed = [Record(name=name, direction="maximize", corpus=None) for name in evaluators]
     cells = [
         Record(task="t", model=m, variant="", key=("t", m, ""), cases=cases, epochs=epochs, evaluators=listed)
         for m in models
     ]
     manifest = Record(cells=cells, status="finished", stop_reason=None)
-    return Record(connect=connect, manifest=manifest, damaged=[], folder=Record(uri=""))
+    folder = Record(uri="")
+    return Record(connect=connect, stream=lambda _: connect(), manifest=manifest, damaged=[], folder=folder)
 
 
 def scored(clusters):
