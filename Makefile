@@ -8,6 +8,8 @@ ARGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 INSTALL := install --quiet --constraint constraints.txt
+# As pip does. Otherwise, where Python may not write bytecode, each Ray worker compiles all that it imports.
+UV := UV_COMPILE_BYTECODE=1 $(BIN)/uv
 DART := .tools/dart
 DART_VERSION := 3.12.1
 SERVERS := .tools/servers
@@ -23,21 +25,22 @@ WITH_TOOLS := PATH="$(CURDIR)/$(DART)/bin:$(CURDIR)/$(SERVERS)/bin:$$PATH" \
 .PHONY: setup setup-all pins demo test test-all lint bench
 
 setup: $(INSTALLED)
+	@$(BIN)/python -m compileall -q evalray benchmarks
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 4))' || \
 		{ echo "evalray needs Python 3.11.4 or later. Name one, as in: make PYTHON=python3.12" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip $(INSTALL) uv
-	$(BIN)/uv pip $(INSTALL) --python $(BIN)/python --editable '.[dev]'
+	$(UV) pip $(INSTALL) --python $(BIN)/python --editable '.[dev]'
 	touch $@
 
-setup-all: .venv/.models $(PEERS)/.installed $(CONDA)
+setup-all: setup .venv/.models $(PEERS)/.installed $(CONDA)
 
 # pip installs PyTorch, so that its own settings can choose a CPU build.
 .venv/.models: $(INSTALLED)
 	$(BIN)/python -m pip $(INSTALL) $(TORCH)
-	$(BIN)/uv pip $(INSTALL) --python $(BIN)/python --editable '.[dev,embeddings,hf]' $(TO_SERVE)
+	$(UV) pip $(INSTALL) --python $(BIN)/python --editable '.[dev,embeddings,hf]' $(TO_SERVE)
 	for model in HuggingFaceTB/SmolLM2-135M-Instruct sentence-transformers/all-MiniLM-L6-v2; do \
 		$(BIN)/hf download --quiet $$model --include '*.json' --include '*.txt' --include model.safetensors || exit; \
 	done
@@ -46,7 +49,7 @@ setup-all: .venv/.models $(PEERS)/.installed $(CONDA)
 $(PEERS)/.installed: benchmarks/peers.txt | $(INSTALLED)
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet $(TORCH)
-	$(BIN)/uv pip install --quiet --python $(PEERS)/bin/python --requirement benchmarks/peers.txt
+	$(UV) pip install --quiet --python $(PEERS)/bin/python --requirement benchmarks/peers.txt
 	touch $@
 
 # conda-forge's package leaves out the SDK's `version` file, and `dart analyze` crashes without it.
