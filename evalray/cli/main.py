@@ -20,6 +20,7 @@ from evalray.cli.run import run
 from evalray.cli.score import score
 from evalray.cli.submit import submit
 from evalray.cli.workflows import workflows
+from evalray.core import heap
 from evalray.core.errors import EvalrayError, RunUnfinished, UsageError
 
 
@@ -56,12 +57,15 @@ def cli() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    heap.starting()
     try:
         cli(arguments, prog_name="evalray")
     except SystemExit as ending:
         if ending.code == INTERRUPTED:
             _leave_now(INTERRUPTED)
         raise
+    finally:
+        heap.settle()
 
 
 def _leave_now(code: int) -> None:

@@ -1,6 +1,6 @@
 """Keeps Python's cycle collector away from what imports create, which lives as long as the process.
 
-Only processes that are evalray's own use it: the command, and Ray's workers.
+Only processes that are evalray's own call `starting`: the command, and Ray's workers.
 """
 
 import gc
@@ -22,10 +22,9 @@ def starting() -> None:
 
 
 def settle() -> None:
-    """Exempts what exists now from every later collection. Only the first call does anything."""
+    """After `starting`, and only once, exempts what exists now from every later collection."""
     global _settled
-    if not _settled:
+    if _usual and not _settled:
         _settled = True
         gc.freeze()
-        if _usual:
-            gc.set_threshold(*_usual)
+        gc.set_threshold(*_usual)

@@ -51,6 +51,7 @@ def remote_coordinator(actor: Any) -> Coordinator:
 def _enter(shipment: "Shipment", coordinator: Any) -> "Job":
     """The process's own copy of the job, in which users' code stays unpacked from block to block."""
     if shipment.id not in _entered:
+        heap.starting()  # On a joined cluster, nothing has called it.
         heap.settle()
         _entered.clear()
         _entered[shipment.id] = job = shipment.open()

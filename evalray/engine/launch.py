@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from threading import Event
 
+from evalray.core import heap
 from evalray.core.errors import RunUnfinished, UsageError
 from evalray.core.plan import Policy
 from evalray.core.progress import Observer, Progress
@@ -37,6 +38,7 @@ def launch(
         return totals
     spent = writer.spent()
     backend = _backend(job, policy, spent, observer)
+    heap.settle()
     with (
         closing(backend),
         closing(Monitor(backend, writer, observer, totals, spent)) as monitor,
