@@ -36,10 +36,10 @@ def test_concurrency_settles_at_what_the_endpoint_accepts(engine, referee):
     assert server.stats()["throttled"] < 300
 
 
-def test_a_failing_endpoint_makes_no_error_row(referee):
+def test_a_failing_endpoint_makes_no_error_row(engine, referee):
     server = referee(fail_rate=0.2)
 
-    assert only_entry(ask(300, concurrency=100, engine="inline"))["passed"] == 300
+    assert only_entry(ask(300, concurrency=100, engine=engine))["passed"] == 300
     assert server.stats()["failed"] > 30
 
 

@@ -59,7 +59,7 @@ def test_a_run_stores_the_model_s_answers_and_token_counts(url, monkeypatch):
     write_cases("cases.jsonl", cases)
     model = f"openai/{MODEL}(temperature=0, max_tokens=12)"
     flags = ["--dataset", "cases.jsonl", "--model", model, "--evaluator", "contains", "--out", "run"]
-    done = command("run", "--task", "generate", *flags, "--inline")
+    done = command("run", "--task", "generate", *flags)
     assert done.returncode == 0, done.stderr
     run = Run.open("run")
     for country, result in by_id(run).items():

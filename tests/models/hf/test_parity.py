@@ -20,7 +20,7 @@ def test_two_hundred_items_score_as_in_lm_evaluation_harness(tmp_path):
     assert len({item["input"] for item in items}) == 200
     matchup = Matchup(tmp_path, items)
 
-    done = command("run", matchup.job(), "--inline", "--out", tmp_path / "run")
+    done = command("run", matchup.job(), "--out", tmp_path / "run")
     assert done.returncode == 0, done.stderr
     theirs = matchup.lm_eval(python, batch_sizes=[16])
 
