@@ -88,7 +88,7 @@ def interrupted(folder: Path, size: int = 100_000) -> Iterator[Figure]:
         data, out = folder / "cases.jsonl", s3.uri("run")
         rows = ({"input": f"question {n}", "target": str(n)} for n in range(size + LEFT_TO_DO))
         data.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        run = [EVALRAY, "run", "--inline", "--task", "generate", "--model", "openai/m"]
+        run = [EVALRAY, "run", "--task", "generate", "--model", "openai/m"]
         run += ["--dataset", data, "--evaluator", "exact", "--out", out]
 
         def first_call() -> float:
