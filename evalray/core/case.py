@@ -1,7 +1,6 @@
 """What a task receives and what it gives back."""
 
 import os
-import random
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -10,16 +9,26 @@ from pydantic import BaseModel, ConfigDict, Field
 InputT = TypeVar("InputT")
 OutputT = TypeVar("OutputT")
 
-# Its own generator, which a task's `random.seed` leaves alone.
-_draws = random.Random()
-os.register_at_fork(after_in_child=_draws.seed)
+_VARIANTS = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
+_unused_ids: list[str] = []
+os.register_at_fork(after_in_child=_unused_ids.clear)
+
+
+def _uuids(count: int) -> list[str]:
+    """Of version 4. Made one at a time, each would cost more than the rest of its case."""
+    text = bytearray(os.urandom(19 * count).hex(), "ascii")
+    for place, mark in {8: b"-", 13: b"-", 14: b"4", 18: b"-", 23: b"-", 36: b" ", 37: b" "}.items():
+        text[place::38] = mark * count
+    text[19::38] = text[19::38].translate(_VARIANTS)
+    return text.decode().split()
 
 
 def _session_id() -> str:
-    """A version 4 UUID. `uuid.uuid4` makes a system call for each, and costs more than the rest of a case."""
-    bits = _draws.getrandbits(128)
-    text = bits.to_bytes(16).hex()
-    return f"{text[:8]}-{text[8:12]}-4{text[13:16]}-{'89ab'[bits >> 62 & 3]}{text[17:20]}-{text[20:]}"
+    while True:
+        try:
+            return _unused_ids.pop()
+        except IndexError:
+            _unused_ids.extend(_uuids(256))
 
 
 class EnvironmentState(BaseModel):

@@ -7,16 +7,18 @@ import gc
 
 # Ray Data and evalray together create fewer, so no collection interrupts their import.
 _START_UP_OBJECTS = 1_000_000
+# At Python's own threshold, the rows of each block are walked several times while they wait.
+_YOUNG_OBJECTS = 20_000
 
-_usual: tuple[int, int, int] | None = None
+_started = False
 _settled = False
 
 
 def starting() -> None:
     """Puts collection off until `settle`, or until more has been created than any start-up needs."""
-    global _usual
-    if _usual is None:
-        _usual = gc.get_threshold()
+    global _started
+    if not _started:
+        _started = True
         gc.set_threshold(_START_UP_OBJECTS)
         gc.callbacks.append(lambda *_: settle())
 
@@ -24,7 +26,7 @@ def starting() -> None:
 def settle() -> None:
     """After `starting`, and only once, exempts what exists now from every later collection."""
     global _settled
-    if _usual and not _settled:
+    if _started and not _settled:
         _settled = True
         gc.freeze()
-        gc.set_threshold(*_usual)
+        gc.set_threshold(_YOUNG_OBJECTS)
