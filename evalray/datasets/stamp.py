@@ -8,7 +8,7 @@ from importlib import metadata
 from evalray.core.errors import DatasetError
 from evalray.core.source import Source
 from evalray.core.values import digest
-from evalray.datasets.files import find_files
+from evalray.datasets.files import DataFile, find_files
 
 
 def stamp(source: Source) -> str | None:
@@ -16,19 +16,37 @@ def stamp(source: Source) -> str | None:
 
     None for any other source, and under a limit, where hashing may take longer than parsing.
     """
-    locations = source.data if isinstance(source.data, list | tuple) else [source.data]
-    if source.limit is not None or not all(map(_is_local_path, locations)):
+    if not (files := _local_files(source)):
         return None
     options = [getattr(source, field.name) for field in dataclasses.fields(source) if field.name != "data"]
     try:
         parts = [metadata.version("evalray"), repr(options)]
-        for file in (file for location in locations for file in find_files(os.fspath(location))):
+        for file in files:
             with open(file.path, "rb") as content:
                 parts.append(file.sheet or "")
                 parts += [os.path.basename(file.path), hashlib.file_digest(content, "sha256").hexdigest()]
-    except (DatasetError, OSError, metadata.PackageNotFoundError):
+    except (OSError, metadata.PackageNotFoundError):
         return None  # Reading the source says what is wrong with it.
     return digest(*parts)
+
+
+def last_saved(source: Source) -> list[object]:
+    """Differs from before if any of the files behind a stamp has been saved, added or removed since."""
+    try:
+        found = [(file.path, os.stat(file.path)) for file in _local_files(source)]
+    except OSError:
+        return []
+    return [(path, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for path, each in found]
+
+
+def _local_files(source: Source) -> list[DataFile]:
+    locations = source.data if isinstance(source.data, list | tuple) else [source.data]
+    if source.limit is not None or not all(map(_is_local_path, locations)):
+        return []
+    try:
+        return [file for location in locations for file in find_files(os.fspath(location))]
+    except (DatasetError, OSError):
+        return []
 
 
 def _is_local_path(location: object) -> bool:

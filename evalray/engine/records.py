@@ -13,7 +13,7 @@ from evalray.core.plan import Cell, Plan, cell_label
 from evalray.core.source import Source
 from evalray.core.values import digest
 from evalray.datasets.snapshot import Snapshot, take_snapshot
-from evalray.datasets.stamp import stamp
+from evalray.datasets.stamp import last_saved, stamp
 from evalray.store.cases import is_whole
 from evalray.store.folder import Folder
 from evalray.store.manifest import CellRecord, EvaluatorRecord, Manifest, read_manifest
@@ -92,7 +92,7 @@ class Recorder:
         )
 
     def _dataset(self, source: Source, scratch: Path) -> _Dataset:
-        before = stamp(source) if self._run else None
+        saved, before = (last_saved(source), stamp(source)) if self._run else ([], None)
         if self._run and before and (stored := _stored(self._run, before)):
             return stored
         folder = scratch / str(len(self.snapshots))
@@ -100,7 +100,7 @@ class Recorder:
         snapshot = take_snapshot(source, folder)
         self.snapshots.append(snapshot)
         # Workspaces must be sent at each launch, and a file may have been saved while it was read.
-        holds = before and not snapshot.workspaces and stamp(source) == before
+        holds = before and not snapshot.workspaces and last_saved(source) == saved
         return _Dataset(snapshot.id, snapshot.rows, before if holds else None)
 
     def _fingerprint(self, value: Any) -> str:
