@@ -5,6 +5,7 @@ import resource
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
 import ray
@@ -64,6 +65,12 @@ def _enter(shipment: "Shipment", coordinator: Any) -> "Job":
     return _entered[shipment.id]
 
 
+def warm_up() -> None:
+    """Leaves an idle worker that has imported what `run_evaluators` needs."""
+    for module in ("ray.data", "evalray.engine.score_stage"):
+        import_module(module)
+
+
 def folder_fault(shipment: "Shipment") -> str | None:
     return shipment.folder_fault(shipment.open().folder, ray.util.get_node_ip_address())
 
@@ -90,10 +97,12 @@ class Share:
 
 
 class RunTasks:
-    def __init__(self, shipment: "Shipment", coordinator: Any, share: Share) -> None:
+    def __init__(self, shipment: "Shipment", coordinator: Any, loaded: list[Any], share: Share) -> None:
+        """`loaded` holds the call that gives the coordinator this pipeline's units."""
         from evalray.engine.task_stage import TaskStage
 
         share.take()
+        ray.get(loaded)
         node = ray.util.get_node_ip_address()
         self._stage = TaskStage(_enter(shipment, coordinator), remote_coordinator(coordinator), _seat(), node)
 
@@ -103,10 +112,11 @@ class RunTasks:
 
 
 class RunJudges:
-    def __init__(self, shipment: "Shipment", coordinator: Any, share: Share) -> None:
+    def __init__(self, shipment: "Shipment", coordinator: Any, loaded: list[Any], share: Share) -> None:
         from evalray.engine.judge_stage import JudgeStage
 
         share.take()
+        ray.get(loaded)
         self._stage = JudgeStage(_enter(shipment, coordinator), remote_coordinator(coordinator), _seat())
 
     def __call__(self, block: "pa.Table") -> Iterator["pa.Table"]:

@@ -83,7 +83,6 @@ class RayBackend:
         # Ray plans to drop `ray_remote_args_fn`, in a later version than pyproject.toml allows.
         with warnings.catch_warnings(action="ignore"):
             pipeline = self._pipeline(shape, placement)
-        self.coordinator.load(shape.units, placement.size("actors"))
         # Ray's public iterators cannot be stopped before their first block, which may never come.
         self._executor = executor = pipeline._create_executor()
 
@@ -143,6 +142,8 @@ class RayBackend:
             pipeline: Dataset = from_blocks([pa.table({"ticket": [0]})] * tickets)
         whole_blocks: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
         arguments = (self._shipment, self._actor)
+        # The actors wait for this, not the driver, so that their processes start beside the coordinator's.
+        loaded = [self._actor.call.remote("load", (shape.units, placement.size("actors")))]
         machines = self.machines()
 
         def share(stage: Stage, asked: Resources) -> actors.Share:
@@ -150,7 +151,7 @@ class RayBackend:
 
         pipeline = pipeline.map_batches(
             actors.RunTasks,
-            fn_constructor_args=(*arguments, share("actors", shape.resources)),
+            fn_constructor_args=(*arguments, loaded, share("actors", shape.resources)),
             compute=pool(placement.size("actors")),
             **whole_blocks,
             **placement.options("actors"),
@@ -160,13 +161,16 @@ class RayBackend:
             judges = pool(placement.size("judges"))
             pipeline = pipeline.map_batches(
                 actors.RunJudges,
-                fn_constructor_args=(*arguments, share("judges", shape.judge_resources)),
+                fn_constructor_args=(*arguments, loaded, share("judges", shape.judge_resources)),
                 compute=judges,
                 **whole_blocks,
                 **placement.options("judges"),
             )
         if self.job.has_scorers(waiting=False, resources=shape.judge_resources):
             scorers = TaskPoolStrategy(size=placement.size("scorers"))
+            if self._cluster.embedded:  # Ray would start their processes only for the first finished block.
+                for _ in range(placement.size("scorers")):
+                    ray.remote(num_cpus=0)(actors.warm_up).remote()
             evaluate: Any = actors.run_evaluators
             pipeline = pipeline.map_batches(
                 evaluate, fn_args=arguments, compute=scorers, **whole_blocks, **placement.options("scorers")
