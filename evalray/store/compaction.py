@@ -1,11 +1,12 @@
 """Publishes a table: its current rows, once each, in few files, and the others in superseded/.
 
-Files are rewritten a group at a time, and deleted only when their rows stand elsewhere. An
-interruption leaves at worst two copies of a row, which the next compaction makes one.
+Large parts are copied as they are, and other files rewritten a group at a time. A file is deleted only when
+its rows stand elsewhere, so an interruption leaves at worst two copies of a row, which the next compaction
+makes one.
 """
 
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from evalray.store.index import Selection, fetched
 from evalray.store.layout import SUPERSEDED, Place, TableFile, published_files
@@ -27,8 +28,13 @@ def compact(
     counts: RowCounts,
     to_publish: Iterable[Selection],
     to_supersede: Iterable[Selection] = (),
+    *,
+    checked: Collection[TableFile] = (),
 ) -> None:
-    """Of the files in `counts`, rows that neither selection holds are deleted."""
+    """Of the files in `counts`, rows that neither selection holds are deleted.
+
+    The `checked` files have been read to the end already, and found undamaged.
+    """
     current = {selection.file: selection for selection in to_publish}
     replaced = {selection.file: selection for selection in to_supersede}
     files = [file for file in counts if file.table == table]
@@ -36,6 +42,11 @@ def compact(
     if not current:
         empty = [file for file in files if file.place == Place.PUBLISHED and not counts[file]]
         settled |= set(empty[:1])
+    for file, selection in current.items():
+        is_large = file.entry.size >= FILE_BYTES / 4 or counts[file] >= FILE_ROWS / 16
+        if file.place == Place.PART and is_large and _is_whole(selection, counts):
+            _adopt(lease, file, launch, file in checked)
+            settled.add(file)
     for group in _groups(counts, [file for file in files if file not in settled]):
         for directory, selections in ((table, current), (f"{SUPERSEDED}/{table}", replaced)):
             if chosen := [selections[file] for file in group if file in selections]:
@@ -48,16 +59,16 @@ def compact(
 
 def _settled(counts: RowCounts, selections: dict[TableFile, Selection], place: Place) -> set[TableFile]:
     """The files that can stay as they are."""
-    whole = [
-        file
-        for file, selection in selections.items()
-        if file.place == place and len(selection.rows) == counts[file] and not selection.moved
-    ]
+    whole = [file for file, each in selections.items() if file.place == place and _is_whole(each, counts)]
     small = [f for f in whole if f.entry.size < FILE_BYTES / 4 and counts[f] < FILE_ROWS / 4]
     if len(whole) < len(selections) and len(small) >= MOST_SMALL_FILES:
         # Many small additions are merged with each other. The largest file may be most of the run.
         return set(whole) - set(sorted(small, key=counts.__getitem__)[:-1])
     return set(whole)
+
+
+def _is_whole(selection: Selection, counts: RowCounts) -> bool:
+    return len(selection.rows) == counts[selection.file] and not selection.moved
 
 
 def _groups(counts: RowCounts, files: list[TableFile]) -> Iterator[list[TableFile]]:
@@ -74,10 +85,23 @@ def _groups(counts: RowCounts, files: list[TableFile]) -> Iterator[list[TableFil
         yield group
 
 
+def _new_path(directory: str, launch: int) -> str:
+    return f"{directory}/{launch:05d}-{uuid.uuid4().hex[:12]}.parquet"
+
+
+def _adopt(lease: Lease, part: TableFile, launch: int, checked: bool) -> None:
+    if not checked:
+        # A page is checked against its checksum only when it is read.
+        for _ in lease.folder.scan(part.path, schema=SCHEMAS[part.table]):
+            pass
+    with lease.publishing(_new_path(part.table, launch)) as staged:
+        lease.folder.copy(part.path, staged)
+    lease.remove(part.path)
+
+
 def _write(lease: Lease, directory: str, table: str, launch: int, selections: list[Selection]) -> None:
-    path = f"{directory}/{launch:05d}-{uuid.uuid4().hex[:12]}.parquet"
     with (
-        lease.publishing(path) as staged,
+        lease.publishing(_new_path(directory, launch)) as staged,
         lease.folder.table_writer(staged, SCHEMAS[table], parents=False) as writer,
     ):
         for selection in fetched(lease.folder, selections):

@@ -1,6 +1,7 @@
 """A run folder on any `pyarrow.fs` file system, addressed by relative paths."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -167,6 +168,15 @@ class Folder:
         if not self.is_object_store:
             with self._errors("create", directory):
                 self.filesystem.create_dir(self.resolve(directory))
+
+    def copy(self, source: str, target: str) -> None:
+        """The target's folder must exist."""
+        with self._errors("copy", source):
+            if self.is_object_store:
+                self.filesystem.copy_file(self.resolve(source), self.resolve(target))
+                return
+            with self._open(source) as content, self._create(target, parents=False) as sink:
+                shutil.copyfileobj(content, sink)
 
     def move(self, source: str, target: str, *, parents: bool = True) -> None:
         if parents:

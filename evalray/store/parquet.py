@@ -14,12 +14,23 @@ Offsets = NDArray[np.integer[Any]]
 GROUP_BYTES = 8 << 20
 GROUP_ROWS = 32_768
 
+# Dictionaries and ranges of these take a third of the time of a write, and only make the file larger.
+_SCATTERED = {"outcome_id", "case_fingerprint", "input", "expected", "output"}
+_DISTINCT = {*_SCATTERED, "case_id", "position", "started_at", "duration"}
+
 
 class GroupWriter:
     """Gathers tables of any size into row groups of a bounded one."""
 
     def __init__(self, sink: Any, schema: pa.Schema) -> None:
-        self._writer = pq.ParquetWriter(sink, schema, compression="zstd", write_page_checksum=True)
+        self._writer = pq.ParquetWriter(
+            sink,
+            schema,
+            compression="zstd",
+            use_dictionary=[name for name in schema.names if name not in _DISTINCT],
+            write_statistics=[name for name in schema.names if name not in _SCATTERED],
+            write_page_checksum=True,
+        )
         self._held: list[pa.Table] = []
         self._rows = 0
         self._bytes = 0

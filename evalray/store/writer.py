@@ -18,6 +18,7 @@ from evalray.store.manifest import MANIFEST, CellRecord, Floor, Manifest, now, p
 from evalray.store.pending import Pending, Request, all_pending, find_pending
 from evalray.store.schema import SCHEMAS
 from evalray.store.steps import STEPS, drop_steps
+from evalray.store.summary import summary_table
 from evalray.store.tables import Tables
 from evalray.store.workspaces import WORKSPACES, send_workspace
 
@@ -151,8 +152,6 @@ class RunWriter:
 
         `complete` vouches that all the work `pending` gave is stored, added evaluators apart.
         """
-        from evalray.store.summary import summary_table  # It loads SciPy, which no other step needs.
-
         if not (complete and self._compact_clean()):
             while not self._compact(prune):
                 pass
@@ -222,10 +221,11 @@ class RunWriter:
             return False
         with suppress(DamagedFile, MissingFile):
             if census := take_census(self.folder, self._manifest.cells):
+                counts, checked = census.row_counts, self._index.row_counts if self._index else ()
                 self._close_index()
                 self.record_spending(census.tokens, census.cost)
                 for table in SCHEMAS:
-                    compact(self._lease, table, self.launch, census.row_counts, census.current(table))
+                    compact(self._lease, table, self.launch, counts, census.current(table), checked=checked)
                 return True
         return False
 
@@ -239,12 +239,13 @@ class RunWriter:
         # Before any row is pruned, since its price could not be added up afterwards.
         self.record_spending(*index.spent())
         self._save_spending()
+        counts = index.row_counts
         try:
             for table in SCHEMAS:
-                replaced = [] if prune else index.replaced(table)
-                compact(self._lease, table, self.launch, index.row_counts, index.current(table), replaced)
+                current, replaced = index.current(table), [] if prune else index.replaced(table)
+                compact(self._lease, table, self.launch, counts, current, replaced, checked=counts)
         except MissingFile:
-            if index.row_counts.keys() <= set(table_files(self.folder)):
+            if counts.keys() <= set(table_files(self.folder)):
                 raise
             return False
         return True
