@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from evalray.engine.job import Job, Scorer
+from evalray.engine.scoring import EVIDENCE
 from evalray.store.schema import OUTCOMES
 
-_SCHEMA = OUTCOMES.append(pa.field("route", pa.string()))
+_SCHEMA = pa.schema([*map(OUTCOMES.field, EVIDENCE), ("route", pa.string())])
 
 NO_ROWS = _SCHEMA.empty_table()
 
@@ -17,7 +18,7 @@ def make_block(outcomes: list[pa.Table], cell: int, needs: tuple[str, ...] | Non
     """`needs` names evaluators; None means all of the cell's that ask for no resources."""
     if not sum(map(len, outcomes)):
         return NO_ROWS
-    table = pa.concat_tables(outcomes).combine_chunks()
+    table = pa.concat_tables(each.select(EVIDENCE) for each in outcomes).combine_chunks()
     return table.append_column("route", pa.repeat(json.dumps([cell, needs]), len(table)))
 
 

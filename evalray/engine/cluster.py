@@ -70,6 +70,7 @@ def quiet_data_context() -> "DataContext":
     context.enable_auto_log_stats = False
     context.print_on_execution_start = False
     context.execution_no_progress_timeout_s = -1
+    context.memory_usage_poll_interval_s = None  # or each open block has a thread that feeds a statistic
     # The detector of hanging tasks asks the dashboard, and takes a slow model for a hang.
     context.issue_detectors_config.detectors = []
     return context

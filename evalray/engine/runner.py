@@ -63,7 +63,10 @@ class Runner:
         """May be called from any thread. One dispatch serves all that ended in the same turn of the loop."""
         if not self._dispatch_due:
             self._dispatch_due = True
-            self.loop.call_soon_threadsafe(self._dispatch)
+            if asyncio._get_running_loop() is self.loop:
+                self.loop.call_soon(self._dispatch)  # Waking the loop takes three system calls.
+            else:
+                self.loop.call_soon_threadsafe(self._dispatch)
 
     def finish(self, item: Item, row: Row | None) -> None:
         """Without a row, the item is left for a later launch."""

@@ -37,7 +37,7 @@ class TaskStage:
         self._job = job
         self._node = node or socket.gethostname()
         self._claiming = asyncio.Lock()
-        self._works: dict[int, Work] = {}
+        self._works: dict[int, TaskWork] = {}
         self._functions: dict[Parcel[Any], Callable[..., Any]] = {}
         self._outcome_ids = map(f"{self.worker.link.name}-{{}}".format, itertools.count())
         self._enough = 1
@@ -58,7 +58,7 @@ class TaskStage:
                 if not self._probed:
                     await self._probe()
                 work = self._works.get(unit.cell) or await self._set_up(unit)
-                stored, cases = await asyncio.to_thread(self._cases, unit, claim.rerun)
+                stored, cases = await asyncio.to_thread(self._cases, work, unit, claim.rerun)
                 rows = [(work, case) for case in cases]
                 del cases
                 self._enough = max(1, unit.size // 2)
@@ -86,10 +86,10 @@ class TaskStage:
     def _read(self, unit: Unit) -> list[pa.Table]:
         return [self._job.folder.read_rows(path, rows) for path, rows in unit.pieces]
 
-    def _cases(self, unit: Unit, rerun: Rerun | None) -> tuple[list[pa.Table], list[Row]]:
+    def _cases(self, work: TaskWork, unit: Unit, rerun: Rerun | None) -> tuple[list[pa.Table], list[Row]]:
         """The outcomes that a dead worker committed for the unit, and the cases that are left."""
         table = pa.concat_tables(self._read(unit))
-        cases = table.append_column("epoch", pa.repeat(unit.epoch, len(table))).to_pylist()
+        cases = work.rows(table, unit.epoch)
         if rerun is None:
             return [], cases
         import pyarrow.compute as pc
@@ -115,7 +115,7 @@ class TaskStage:
                     raise SetUpError(f'The task "{cell.task}"', error) from error
         self._probed = True
 
-    async def _set_up(self, unit: Unit) -> Work:
+    async def _set_up(self, unit: Unit) -> TaskWork:
         cell = self._job.cells[unit.cell]
         code = cell.code
         assert code is not None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 from pydantic import BaseModel
 
 from evalray.core.case import Case, EnvironmentState, Outcome
@@ -11,10 +12,11 @@ from evalray.core.scope import current_scope
 from evalray.core.values import encode, storable, to_json
 from evalray.datasets.cases import to_case
 from evalray.engine.failure import Failure
-from evalray.engine.work import SPANS, Item, Row, Work
+from evalray.engine.work import SPANS, Item, Row, Work, to_rows
 from evalray.tracing.bucket import case_bucket
 
 _SESSION_ID = "session_id"
+_FILLED_IN = ("status", "outcome_id", "attempts", "started_at", "duration")
 _JSON_COLUMNS = {
     "metadata": "output_metadata",
     "trajectory": "trajectory",
@@ -31,6 +33,10 @@ class TaskWork(Work):
     """The columns that every outcome of the cell shares on this worker."""
     outcome_ids: Iterator[str]
     trace: bool = False
+
+    def rows(self, cases: pa.Table, epoch: int) -> list[Row]:
+        """Each becomes its outcome's row in place."""
+        return to_rows(cases, dict.fromkeys(_FILLED_IN) | self.constants | {"epoch": epoch})
 
     def call(self, row: Row) -> Any:
         if self.function is None:
@@ -61,7 +67,7 @@ class TaskWork(Work):
         return f"{self.group}/{row['epoch']}/{row['position']}"
 
     def _outcome(self, item: Item, columns: Row) -> Row:
-        row = item.row | self.constants
+        row = item.row
         row["outcome_id"] = next(self.outcome_ids)
         row["attempts"] = item.attempts
         row["started_at"] = int(item.started_at * 1e6)

@@ -115,6 +115,22 @@ class Item:
                 spending[name] = spending.get(name, 0) + amount
 
 
+def to_rows(table: pa.Table, shared: Row) -> list[Row]:
+    """As `to_pylist`, with `shared` in every row. Copying one dict is far quicker than growing many."""
+    blank = dict.fromkeys(table.column_names) | shared
+    rows = [blank.copy() for _ in range(len(table))]
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.null_count < len(rows):
+            for row, value in zip(rows, column.to_pylist(), strict=True):
+                row[name] = value
+    return rows
+
+
 def to_table(rows: list[Row], schema: pa.Schema) -> pa.Table:
     """Absent columns are null, and other keys are ignored."""
-    return pa.Table.from_struct_array(pa.array(rows, pa.struct(schema)))
+    present = set[str]().union(*rows)
+    given = pa.array(rows, pa.struct([each for each in schema if each.name in present]))
+    columns = [
+        given.field(each.name) if each.name in present else pa.nulls(len(rows), each.type) for each in schema
+    ]
+    return pa.table(columns, schema=schema)

@@ -66,7 +66,7 @@ class Exact(NamedEvaluator):
         answer, cased = final_answer(output), self.case_sensitive
         if not answer.strip() or not target.strip():
             return None
-        return _comparable(answer, cased).strip() == _comparable(target, cased).strip()
+        return answer == target or _comparable(answer, cased).strip() == _comparable(target, cased).strip()
 
 
 @dataclass(frozen=True)
