@@ -154,6 +154,22 @@ def test_an_edit_that_keeps_a_files_size_and_time_is_seen():
     assert calls() == {"0": 1, "1": 1, "2": 1, "3": 2}
 
 
+def test_a_file_that_was_saved_while_it_was_read_is_not_taken_for_its_earlier_content(monkeypatch):
+    path = Path(write_cases("cases.jsonl", numbered(4)))
+    earlier = path.read_text()
+
+    def saving_first(source, folder):
+        path.write_text(earlier.replace("case 3", "another case"))
+        return take_snapshot(source, folder)
+
+    with monkeypatch.context() as saving:
+        saving.setattr("evalray.engine.records.take_snapshot", saving_first)
+        assert by_id(launch(echoed, path, models=None))["3"].output == "another case"
+    path.write_text(earlier)
+
+    assert by_id(launch(echoed, path, models=None))["3"].output == "case 3"
+
+
 def test_an_unchanged_file_is_parsed_again_if_the_run_has_lost_its_copy(parsed):
     path = write_cases("cases.jsonl", numbered(4))
     launch(echoed, path, models=None)

@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from evalray.core.errors import StoreError
+from evalray.store import compaction
 from evalray.store.folder import Folder
 from evalray.store.manifest import read_manifest
 from evalray.store.tables import Tables
@@ -24,7 +25,7 @@ def flip_a_bit(file):
     names = metadata.schema.names
     column = metadata.row_group(0).column(names.index("output" if "output" in names else "reason"))
     data = bytearray(file.read_bytes())
-    data[column.data_page_offset - 1] ^= 1
+    data[(column.dictionary_page_offset or column.data_page_offset) + column.total_compressed_size - 1] ^= 1
     file.write_bytes(data)
 
 
@@ -79,14 +80,20 @@ def test_damaged_cases_are_copied_afresh(tmp_path):
     assert Launch().run(tmp_path).ran == []
 
 
-def test_a_run_is_not_called_finished_if_a_part_was_damaged_meanwhile(tmp_path):
+@pytest.mark.parametrize("damage", [cut_short, flip_a_bit])
+@pytest.mark.parametrize("complete", [False, True])
+@pytest.mark.parametrize("file_rows", [16, 1000], ids=["copied", "rewritten"])
+def test_a_run_is_not_called_finished_if_a_part_was_damaged_meanwhile(
+    tmp_path, monkeypatch, damage, complete, file_rows
+):
+    monkeypatch.setattr(compaction, "FILE_ROWS", file_rows)
     launch = Launch(evaluators={})
     with RunWriter(Folder(tmp_path), launch.notes.append) as writer:
         launch.begin(writer)
         launch.do_tasks(writer, writer.pending().tasks)
-        cut_short(next(tmp_path.glob("parts/1/actor/outcomes-*")))
+        damage(next(tmp_path.glob("parts/1/actor/outcomes-*")))
         with pytest.raises(StoreError, match="Run the same command again"):
-            writer.finish()
+            writer.finish(complete=complete)
     assert read_manifest(Folder(tmp_path)).status == "unfinished"
 
 

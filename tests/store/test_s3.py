@@ -12,7 +12,7 @@ import pytest
 
 from evalray import Run
 from evalray.core.errors import StoreError, UsageError
-from evalray.store import journal, lease
+from evalray.store import compaction, journal, lease
 from evalray.store.folder import Folder
 from evalray.store.writer import RunWriter
 from tests.store.launches import Launch, numbered
@@ -148,6 +148,21 @@ def test_an_interrupted_run_has_few_parts_and_a_report_fetches_each_once(home, s
     fetches = [path for method, path in relay.requests if method == "GET" and "/parts/" in path]
     assert len(fetches) == len(parts)
     assert Launch(cases).run(run).ran == []
+
+
+@pytest.mark.parametrize("place", ["s3", "local"])
+def test_a_large_part_is_published_as_it_is(home, monkeypatch, place):
+    monkeypatch.setattr(compaction, "FILE_ROWS", 16 * 5)
+    run = f"{home}/run" if place == "s3" else "run"
+    Launch(commit_rows=5).run(run, finish=False)
+    folder = Folder(run)
+    parts = [folder.read_bytes(each.path) for each in folder.files("parts") if "/outcomes-" in each.path]
+
+    assert Launch().run(run).ran == []
+
+    published = [folder.read_bytes(each.path) for each in folder.files("outcomes")]
+    assert max(parts, key=len) in published
+    assert (len(published), len(Run.open(run).outcomes()), folder.files("parts")) == (2, 8, [])
 
 
 JOB = """
