@@ -79,20 +79,25 @@ class Request:
         return stated[0] if stated else None
 
     def plan(self, manifests: list["Manifest"]) -> Plan:
-        from evalray.config.functions import resolve_task
+        if manifests:
+            from evalray.config.plan import manifest_plan
+
+            return manifest_plan(manifests, self.options)
+        if self.job is None:
+            return self._direct_plan()
         from evalray.config.kinds import JobFlags, plan_of_kind
+
+        if self.sandbox:
+            raise UsageError("--sandbox is not for a job of this kind. Leave it out.")
+        flags = JobFlags(self.options, self.models, self.evaluators, self.limit, self.max_connections)
+        return plan_of_kind(self.job, flags)
+
+    def _direct_plan(self) -> Plan:
+        from evalray.config.functions import resolve_task
         from evalray.config.named_parts import make_model
-        from evalray.config.plan import direct_task_plan, manifest_plan
         from evalray.direct import direct_plan
         from evalray.solvers.task import is_task_factory
 
-        if manifests:
-            return manifest_plan(manifests, self.options)
-        if self.job is not None:
-            if self.sandbox:
-                raise UsageError("--sandbox is not for a job of this kind. Leave it out.")
-            flags = JobFlags(self.options, self.models, self.evaluators, self.limit, self.max_connections)
-            return plan_of_kind(self.job, flags)
         data: Any = self.data
         paths = self.datasets[0] if len(self.datasets) == 1 else list(self.datasets)
         source = Source(paths, limit=self.limit, **data)
@@ -102,10 +107,11 @@ class Request:
         if self.sandbox and not factories:
             raise UsageError("--sandbox is for tasks made with @task, such as bug_fix. Leave it out.")
         models = [make_model(spec, self.max_connections) for spec in self.models]
-        plans = [
-            direct_task_plan(task, source, models, self.evaluators, self.sandbox, self.options)
-            for task in factories
-        ]
+        plans = []
+        for task in factories:
+            from evalray.config.plan import direct_task_plan
+
+            plans.append(direct_task_plan(task, source, models, self.evaluators, self.sandbox, self.options))
         if plain or not plans:
             plans.append(direct_plan(plain, source, self.evaluators, models, self.options))
         return Plan(tuple(cell for plan in plans for cell in plan.cells), plans[0].policy)

@@ -64,7 +64,6 @@ def run(format_: str, dry_run: bool, reports: tuple[str, ...], **flags: Any) -> 
     from evalray.cli.gate_output import Outputs, fail_on_gates
     from evalray.cli.output import working
     from evalray.cli.planning import Request
-    from evalray.config.gates import GateSettings
     from evalray.engine.driver import preview
 
     outputs, gate_settings = Outputs(format_, reports), take_gates(flags)
@@ -73,6 +72,8 @@ def run(format_: str, dry_run: bool, reports: tuple[str, ...], **flags: Any) -> 
         manifests = request.manifests()
     gates = chosen_gates(request.job_gates(manifests), gate_settings)
     if dry_run and manifests:
+        from evalray.config.gates import GateSettings
+
         # Before the checks, so that a job can be looked at on a machine that lacks its keys or data.
         stated = {"gates": GateSettings(**vars(gates)) if gates else None}
         texts = [manifest.model_copy(update=stated).to_json() for manifest in manifests]

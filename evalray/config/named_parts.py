@@ -1,9 +1,8 @@
 """Models, evaluators and solvers as a manifest names them: `name(key=value)`, or a mapping with `name`."""
 
 import inspect
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from evalray.config.manifest import Spec
 from evalray.core.errors import UsageError
 from evalray.core.evaluator import Evaluator
 from evalray.core.names import parse_call, resolve
@@ -11,8 +10,11 @@ from evalray.evaluators.registry import EVALUATORS, get_evaluator
 from evalray.models.base import Model
 from evalray.models.registry import get_model
 
+if TYPE_CHECKING:
+    from evalray.config.manifest import Spec
 
-def split_spec(spec: Spec) -> tuple[str, dict[str, Any]]:
+
+def split_spec(spec: "Spec") -> tuple[str, dict[str, Any]]:
     if isinstance(spec, str):
         return parse_call(spec)
     options = dict(spec)
@@ -22,17 +24,17 @@ def split_spec(spec: Spec) -> tuple[str, dict[str, Any]]:
     return name, arguments | options
 
 
-def as_call(spec: Spec) -> str:
+def as_call(spec: "Spec") -> str:
     name, arguments = split_spec(spec)
     return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
 
 
-def make_model(spec: Spec, max_connections: int | None = None) -> Model:
+def make_model(spec: "Spec", max_connections: int | None = None) -> Model:
     name, options = split_spec(spec)
     return get_model(name, **{"max_concurrency": max_connections, **options})
 
 
-def make_evaluator(spec: Spec, grader: Model | None) -> Evaluator[Any, Any]:
+def make_evaluator(spec: "Spec", grader: Model | None) -> Evaluator[Any, Any]:
     """A judge that names no model gets the grader."""
     name, arguments = split_spec(spec)
     found = resolve(name, EVALUATORS, "evaluator")

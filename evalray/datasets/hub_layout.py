@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-import yaml
 from pyarrow.fs import LocalFileSystem
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -92,6 +91,8 @@ def _is_data(path: Path, folder: Path) -> bool:
 
 
 def _card(name: str, readme: Path) -> list[_Subset]:
+    import yaml
+
     try:
         head = _FRONT_MATTER.match(readme.read_text(encoding="utf-8-sig")) if readme.is_file() else None
         return _Card.model_validate((head and yaml.safe_load(head[1])) or {}).configs or []
