@@ -1,30 +1,25 @@
 """The plainest front door: some tasks over one dataset, for each of some models."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
+from evalray.config.direct import TaskSpec, direct_plan
 from evalray.core.errors import UsageError
 from evalray.core.names import parse_call
 from evalray.core.options import RunOptions, make_plan
-from evalray.core.plan import Cell, Plan
+from evalray.core.plan import Cell
 from evalray.core.source import Source
-from evalray.evaluators.registry import get_evaluator
 from evalray.launching import run_plan
 from evalray.models.base import Model
 from evalray.models.registry import get_model
 from evalray.run import Run, one_or_many
 from evalray.solvers.cell import task_cell
-from evalray.solvers.task import Task, is_task_factory
-from evalray.tasks.decorator import is_eval_task
-from evalray.tasks.generate import needs_model
-from evalray.tasks.registry import bound_arguments, get_task, task_name, unbound
-from evalray.tasks.results import reporting
+from evalray.solvers.task import Task
+from evalray.tasks.registry import is_task_factory
 
 if TYPE_CHECKING:
     from ray.data import Dataset
-
-TaskSpec = str | Callable[..., Any]
 
 
 def evaluate(
@@ -65,7 +60,8 @@ def evaluate(
         raise UsageError("A @task function makes a Task. Call it, and evaluate what it returns.")
     if any(isinstance(each, Task) for each in tasks):
         return run_plan(make_plan(_task_cells(tasks, dataset, fields, evaluators, models, name), options))
-    return run_plan(direct_plan(tasks, _source(dataset, **fields), evaluators, models, options, name))
+    source, clients = _source(dataset, **fields), list(map(_model, one_or_many(models)))
+    return run_plan(direct_plan(tasks, source, one_or_many(evaluators), clients, options, name))
 
 
 def load_dataset(
@@ -119,31 +115,3 @@ def _task_cells(
         task = replace(given, dataset=source, scorer=[*given.scorer, *added])
         cells += [task_cell(task, model=client, name=name) for client in clients]
     return cells
-
-
-def direct_plan(
-    task: TaskSpec | Sequence[TaskSpec] | None,
-    source: Source,
-    evaluators: Any,
-    models: Any,
-    options: RunOptions,
-    name: str | None = None,
-) -> Plan:
-    """One cell for each task and model."""
-    functions, clients = list(map(get_task, one_or_many(task))), list(map(_model, one_or_many(models)))
-    chosen = tuple(map(get_evaluator, one_or_many(evaluators)))
-    if source.output is not None:
-        if functions or clients:
-            raise UsageError("--output scores answers that the dataset holds. Leave out --task and --model.")
-        return make_plan([Cell(name or source.output, source, None, evaluators=chosen)], options)
-    if not functions:
-        raise UsageError("There is nothing to run. Give --task, or --output for a field of ready answers.")
-    cells = []
-    for function in functions:
-        variant = bound_arguments(function)
-        called = reporting(function) if is_eval_task(unbound(function)) else function
-        cell = Cell(name or task_name(function), source, called, variant=variant, evaluators=chosen)
-        if needs_model(unbound(function)) and not clients:
-            raise UsageError(f'The task "{cell.task}" needs a model. Give one, such as --model openai/NAME.')
-        cells += [replace(cell, model=client.label, client=client) for client in clients] or [cell]
-    return make_plan(cells, options)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from evalray.analysis.compare import compare, shared_evaluators
 from evalray.analysis.comparison import UNPAIRED, Comparison
 from evalray.analysis.gate_types import GateResult, Gates, Verdict, result_at
 from evalray.analysis.pair_cells import across_runs
@@ -36,6 +35,8 @@ def open_baseline(gates: Gates, out: str | None) -> Tables | None:
 
 def check_baseline(plan: Plan, baseline: Tables, gates: Gates) -> None:
     """Finds what `compare` would refuse after the run, without reading the plan's data."""
+    from evalray.analysis.compare import shared_evaluators
+
     baseline.connect().close()  # Names a damaged file.
     recorder, stored = Recorder(), baseline.manifest.cells
     cells = [
@@ -61,6 +62,8 @@ def regressions(
     tables: Tables, baseline: Tables, gates: Gates, entries: list[SummaryEntry], view: View
 ) -> Iterator[GateResult]:
     """A result for every gated cell and evaluator: one that the baseline lacks must not pass unseen."""
+    from evalray.analysis.compare import compare
+
     margins = [(entry, margin) for entry in entries if (margin := _margin(entry, gates)) is not None]
     if not margins:
         yield GateResult(

@@ -18,7 +18,9 @@ from evalray.reports.formats import SUFFIXES, format_of, write_report
 from evalray.reports.gates import verdict_sentence
 from evalray.reports.report import Report, build_report
 from evalray.store.folder import Folder
+from evalray.store.layout import SUMMARY
 from evalray.store.outputs import check_writable, write_text
+from evalray.store.summary import summary_entries
 from evalray.store.tables import Tables
 
 
@@ -37,9 +39,13 @@ class Outputs:
                     raise UsageError(f"{public(file)}: its suffix names no format. Use one of: {known}.")
                 check_writable(file)
 
-    def publish(self, path: str, gates: Gates, view: View | None = None) -> tuple[Report, GateReport | None]:
+    def publish(
+        self, path: str, gates: Gates, view: View | None = None, *, just_finished: bool = False
+    ) -> tuple[Report, GateReport | None]:
+        """The stored summary of a run that has `just_finished` is current, and saves reading every row."""
         tables, view = Tables(Folder(path)), view or View()
-        report = build_report(tables, view)
+        summary = summary_entries(tables.folder.read_table(SUMMARY)) if just_finished else None
+        report = build_report(tables, view, summary)
         try:
             checked = check(tables, gates, view) if gates else None
         except UsageError:

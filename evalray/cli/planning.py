@@ -93,10 +93,10 @@ class Request:
         return plan_of_kind(self.job, flags)
 
     def _direct_plan(self) -> Plan:
+        from evalray.config.direct import direct_plan
         from evalray.config.functions import resolve_task
         from evalray.config.named_parts import make_model
-        from evalray.direct import direct_plan
-        from evalray.solvers.task import is_task_factory
+        from evalray.tasks.registry import is_task_factory
 
         data: Any = self.data
         paths = self.datasets[0] if len(self.datasets) == 1 else list(self.datasets)

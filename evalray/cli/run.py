@@ -90,7 +90,7 @@ def run(format_: str, dry_run: bool, reports: tuple[str, ...], **flags: Any) -> 
         if error.path:
             outputs.publish(plan.policy.out or error.path, gates)
         raise
-    report, checked = outputs.publish(plan.policy.out or path, gates)
+    report, checked = outputs.publish(plan.policy.out or path, gates, just_finished=True)
     fail_on_gates(checked)
     if report.attacks:
         fail_on_verdict(report.attacks, plan.policy.fail_on_error)

@@ -21,10 +21,10 @@ from evalray.solvers.helpers import append_context_injection, append_model_inter
 from evalray.solvers.prompts import add_system_message
 from evalray.solvers.registry import get_solver
 from evalray.solvers.state import Solver
-from evalray.solvers.task import Task, is_task_factory
+from evalray.solvers.task import Task
 from evalray.tasks.decorator import is_eval_task
 from evalray.tasks.generate import needs_model
-from evalray.tasks.registry import get_task
+from evalray.tasks.registry import get_task, is_task_factory
 from evalray.tasks.results import reporting
 
 _LIMITS = ("epochs", "message_limit", "token_limit", "time_limit")

@@ -64,8 +64,10 @@ class Report:
     metrics: list[Metric] = field(default_factory=list)
 
 
-def build_report(tables: Tables, view: View = DEFAULT_VIEW) -> Report:
-    summary = statistics(tables, view)
+def build_report(
+    tables: Tables, view: View = DEFAULT_VIEW, summary: list[SummaryEntry] | None = None
+) -> Report:
+    summary = summary or statistics(tables, view)
     groups, averages = break_down(tables, view, summary)
     errors = []
     if any(entry.error_share for entry in summary):

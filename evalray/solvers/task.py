@@ -12,12 +12,11 @@ from evalray.evaluators.registry import get_evaluator
 from evalray.sandbox.base import SandboxSpec
 from evalray.solvers.interaction import checked_settings
 from evalray.solvers.registry import get_solver
+from evalray.tasks.registry import FACTORY_MARK
 
 P = ParamSpec("P")
 Dataset = Source
 """The name by which task functions know it."""
-
-_MARK = "_evalray_task_factory"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -85,14 +84,8 @@ def task(function: Callable[P, Task]) -> Callable[P, Task]:
             )
         return made if made.name else replace(made, name=function.__name__)
 
-    setattr(make, _MARK, True)
+    setattr(make, FACTORY_MARK, True)
     return make
-
-
-def is_task_factory(function: object) -> bool:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return getattr(function, _MARK, False) is True
 
 
 def _flat(given: Any) -> list[Any]:

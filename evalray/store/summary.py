@@ -265,5 +265,10 @@ def summarize(tables: "Tables") -> list[SummaryEntry]:
     return entries
 
 
+def summary_entries(table: pa.Table) -> list[SummaryEntry]:
+    """Undoes `summary_table`."""
+    return [SummaryEntry(**row | {"labels": dict(row["labels"])}) for row in table.to_pylist()]
+
+
 def summary_table(tables: "Tables") -> pa.Table:
     return pa.Table.from_pylist([asdict(entry) for entry in summarize(tables)], schema=SUMMARY)

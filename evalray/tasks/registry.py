@@ -11,6 +11,7 @@ from evalray.core.names import parse_call, resolve
 from evalray.core.secrets import redact
 
 TASKS = {"generate": "evalray.tasks.generate:generate"}
+FACTORY_MARK = "_evalray_task_factory"
 
 _CREDENTIAL = re.compile(r"(key|token|secret|password)$", re.IGNORECASE)
 _LONGEST_SHOWN = 60
@@ -46,6 +47,11 @@ def bound_arguments(task: Callable[..., Any]) -> str:
         if isinstance(value, str | int | float) and not _CREDENTIAL.search(name)
     }
     return redact(", ".join(f"{name}={text}" for name, text in shown.items() if len(text) <= _LONGEST_SHOWN))
+
+
+def is_task_factory(task: Any) -> bool:
+    """Whether `@task` made it."""
+    return getattr(unbound(task), FACTORY_MARK, False) is True
 
 
 def unbound(task: Callable[..., Any]) -> Any:

@@ -7,7 +7,7 @@ from evalray.core.trajectory import AgentInvocationSpan, Session, ToolExecutionS
 from evalray.models.registry import get_model
 from evalray.solvers.cell import task_cell
 from evalray.solvers.registry import get_solver
-from evalray.solvers.task import is_task_factory
+from evalray.tasks.registry import is_task_factory
 from tests.support.endpoint import in_turn, tool_call
 from tests.support.solving import offered, said, solve
 
