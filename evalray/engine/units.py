@@ -10,7 +10,7 @@ from evalray.engine.job import Job, Resources
 from evalray.engine.protocol import Unit
 from evalray.store.pending import Pending
 
-_LARGEST_UNIT = 2048
+_LARGEST_UNIT = 4096
 _UNITS_PER_RUN = 64
 _CASES_PER_ACTOR = 100
 _CALLS_PER_ACTOR = 250

@@ -46,10 +46,20 @@ def summary(result):
     return json.loads(result.stdout)["summary"]
 
 
-def test_help_and_version_load_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "evalray", "run", "--help"]
+def imported_by(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "evalray", *arguments.split()]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    return {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+
+
+def test_a_plain_inline_run_loads_nothing_of_jobs_sandboxes_or_ray():
+    loaded = imported_by(f"{RUN} --task cli_project:double --evaluator exact")
+    assert "evalray.engine.inline" in loaded
+    assert not loaded & {"ray", "yaml", "jinja2", "scipy", "aiohttp", "evalray.sandbox", "evalray.tools"}
+
+
+def test_help_and_version_load_nothing_heavy():
+    loaded = imported_by("run --help")
     assert "click" in loaded
     assert not loaded & {"ray", "pyarrow", "duckdb", "pydantic", "rich", "scipy", "aiohttp"}
     assert evalray("--version").stdout.startswith("evalray 0.")
