@@ -25,7 +25,8 @@ from evalray.store.schema import KEY, SCHEMAS, SPENDING
 
 _MEMORY_LIMIT = "1GB"
 _THREADS = 4
-_INSERT_ROWS = 65_536
+# DuckDB is slow to insert less than one of its row groups, which have 122,880 rows.
+_INSERT_ROWS = 131_072
 _KEPT_BYTES = 256 << 20
 
 _FACTS = ("cell_fingerprint", "case_fingerprint", "position", "status", "error_type", "launch")
@@ -129,6 +130,8 @@ class Index:
         # Each of DuckDB's threads needs its own share of the memory limit.
         self.db.execute(f"SET threads = {min(_THREADS, os.cpu_count() or 1)}")
         self.db.execute("SET preserve_insertion_order = false")
+        # A checkpoint compresses the tables, even in memory, which takes ten times as long as filling them.
+        self.db.execute("SET checkpoint_threshold = '1TB'")
         for table, schema in SCHEMAS.items():
             empty = pa.Table.from_batches([], schema).select(_COLUMNS[table])
             self.db.from_arrow(_located(empty, 0, Place.PART)).create(table)
