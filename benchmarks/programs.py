@@ -1,6 +1,8 @@
 """Programs that the workloads time:  python -m benchmarks.programs NAME CASES OUT"""
 
+import multiprocessing
 import sys
+import time
 
 from benchmarks.peer import prompts
 
@@ -48,6 +50,19 @@ def bare_ray(size: int, out: str) -> None:
         sys.exit("The pipeline did not return its rows.")
 
 
+def bare_processes(size: int, out: str) -> None:
+    """Prints the seconds that one process takes over the CPU-bound task's work, and then two."""
+    from benchmarks.tasks import compute
+
+    for count in (1, 2):
+        with multiprocessing.Pool(count) as pool:
+            pool.starmap(compute, [()] * count)
+            started = time.perf_counter()
+            pool.starmap(compute, [()] * size, chunksize=max(1, size // 64))
+            print(time.perf_counter() - started)
+
+
 if __name__ == "__main__":
     name, size, out = sys.argv[1:]
-    {program.__name__: program for program in (experiment, evaluation_run, bare_ray)}[name](int(size), out)
+    programs = (experiment, evaluation_run, bare_ray, bare_processes)
+    {program.__name__: program for program in programs}[name](int(size), out)

@@ -53,6 +53,9 @@ def actors(folder: Path, size: int = 3_000) -> Iterator[Figure]:
         spans[count] = _span(folder / count)
         yield Figure(f"--actors {count}, first case to last (s)", spans[count])
     yield Figure("two actors / one, rate", spans["1"] / spans["2"], at_least=1.7)
+    bare = call(sys.executable, "-m", "benchmarks.programs", "bare_processes", str(size), folder)
+    one, two = map(float, bare.printed.split())
+    yield Figure("two bare processes / one, rate", one / two)
     inline = run(folder / "inline", size, *flags, "--inline").seconds
     yield from _break_even(size, whole["2"], inline)
 

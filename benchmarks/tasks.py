@@ -32,7 +32,11 @@ async def echo_at_length(case: Case) -> str:
     return case.input + random.Random(case.input).randbytes(25_000).hex()
 
 
-def echo_after_computing(case: Case) -> str:
+def compute() -> int:
     """Holds the interpreter for several milliseconds."""
-    sum(number * number for number in range(100_000))
+    return sum(number * number for number in range(100_000))
+
+
+def echo_after_computing(case: Case) -> str:
+    compute()
     return case.input

@@ -55,7 +55,7 @@ def drop_snapshots(lease: "Lease", keep: Collection[str]) -> None:
 def is_whole(folder: Folder, dataset: str) -> bool:
     try:
         sizes = chunks(folder, dataset)
-        found = overlapped(lambda path: sum(map(len, folder.scan(path))), sizes, folder.threads)
+        found = overlapped(lambda path: sum(map(len, folder.scan(path))), sizes, folder.scanners)
         return list(found) == list(sizes.values())
     except (DamagedFile, MissingFile):
         return False

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from evalray.store.folder import Folder
-from evalray.store.index import Selection
 from evalray.store.layout import TableFile, table_files
 from evalray.store.manifest import CellRecord
 from evalray.store.parallel import overlapped
 from evalray.store.schema import SCHEMAS, SPENDING
+from evalray.store.selection import Selection
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ makes one.
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from evalray.store.index import Selection, fetched
 from evalray.store.layout import SUPERSEDED, Place, TableFile, published_files
 from evalray.store.lease import Lease
 from evalray.store.parallel import for_each
 from evalray.store.schema import SCHEMAS
+from evalray.store.selection import Selection, fetched
 
 FILE_BYTES = 64 << 20
 FILE_ROWS = 500_000

@@ -20,6 +20,7 @@ SMALL_FILE = 2 << 20
 """Up to this size, a file of an object store is fetched in one request."""
 
 # Arrow's S3 client keeps 25 connections.
+_LOCAL_SCANNERS = 4
 _REMOTE_THREADS = 24
 _PARSE_ERRORS = (OSError, pa.ArrowException, UnicodeDecodeError)
 
@@ -59,6 +60,8 @@ class Folder:
         self.is_object_store: bool = self.filesystem.type_name in OBJECT_STORES
         self.threads = _REMOTE_THREADS if self.is_object_store else 1
         """How many requests are worth making at once."""
+        self.scanners = max(_LOCAL_SCANNERS, self.threads)
+        """How many files are worth decoding at once."""
 
     def __reduce__(self) -> tuple[type["Folder"], tuple[str]]:
         return Folder, (self._location,)

@@ -6,8 +6,6 @@ between files, and a copy interrupted anywhere, without changing what the run sa
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,12 +14,12 @@ import pyarrow as pa
 
 from evalray.core.errors import StoreError
 from evalray.store import cases, database
-from evalray.store.folder import SMALL_FILE, DamagedFile, Folder, MissingFile
+from evalray.store.folder import DamagedFile, Folder, MissingFile
 from evalray.store.layout import IDENTITY, Place, TableFile, table_files
 from evalray.store.manifest import Manifest
-from evalray.store.parallel import ahead, overlapped
-from evalray.store.parquet import Offsets
+from evalray.store.parallel import ahead
 from evalray.store.schema import KEY, SCHEMAS, SPENDING
+from evalray.store.selection import Selection, read_if_small
 
 _MEMORY_LIMIT = "1GB"
 _THREADS = 4
@@ -73,45 +71,6 @@ CREATE OR REPLACE TABLE current_spans AS
     SELECT * FROM spans SEMI JOIN current_outcomes USING (outcome_id)
     QUALIFY 1 = row_number() OVER (PARTITION BY outcome_id, trace_id, span_id ORDER BY place, file DESC);
 """
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Some rows of one file, in ascending order."""
-
-    file: TableFile
-    rows: Offsets
-    positions: Offsets | None = None
-    """Of outcomes: where their cases stand in the dataset now."""
-    moved: bool = False
-    """Whether the file gives other positions."""
-    data: bytes | None = field(default=None, repr=False)
-    """The file's content, if it has been fetched."""
-
-    def scan(self, folder: Folder, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        done = 0
-        for table in folder.scan(self.file.path, self.rows, columns, data=self.data):
-            if self.positions is not None and "position" in table.column_names:
-                positions = pa.array(self.positions[done : done + len(table)], pa.int64())
-                table = table.set_column(table.column_names.index("position"), "position", positions)
-            yield table
-            done += len(table)
-
-
-def fetched(folder: Folder, selections: Iterable[Selection]) -> Iterator[Selection]:
-    """The same selections, with the small files of an object store fetched ahead."""
-
-    def fetch(selection: Selection) -> Selection:
-        with suppress(MissingFile):  # Its scan will say so.
-            if selection.data is None:
-                return replace(selection, data=_small(folder, selection.file))
-        return selection
-
-    return overlapped(fetch, selections, folder.threads)
-
-
-def _small(folder: Folder, file: TableFile) -> bytes | None:
-    return folder.read_bytes(file.path) if folder.is_object_store and file.entry.size <= SMALL_FILE else None
 
 
 class Index:
@@ -238,7 +197,7 @@ class Index:
     def _load(
         self, files: list[TableFile], damaged: dict[str, str], vanished: list[TableFile]
     ) -> Iterator[pa.Table]:
-        for file, read in ahead(self._keys_of, files, max(_THREADS, self.folder.threads)):
+        for file, read in ahead(self._keys_of, files, self.folder.scanners):
             try:
                 keys, data = read.result()
             except MissingFile:
@@ -255,14 +214,14 @@ class Index:
                 yield _located(keys, self._next_file, file.place)
 
     def _keys_of(self, file: TableFile) -> tuple[pa.Table, bytes | None]:
-        data = _small(self.folder, file)
+        data = read_if_small(self.folder, file)
         # Every column is read, because a page is checked against its checksum only then.
         groups = self.folder.scan(file.path, schema=SCHEMAS[file.table], data=data)
         return pa.concat_tables(group.select(_COLUMNS[file.table]) for group in groups), data
 
     def _case_keys(self, dataset: str) -> Iterator[pa.Table]:
         read = partial(self.folder.read_table, columns=["case_id", "case_fingerprint", "position"])
-        reads = ahead(read, cases.chunks(self.folder, dataset), self.folder.threads)
+        reads = ahead(read, cases.chunks(self.folder, dataset), self.folder.scanners)
         for chunk, (_, done) in enumerate(reads):
             try:
                 keys = done.result()

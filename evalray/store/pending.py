@@ -122,7 +122,9 @@ def _standings(index: Index, manifest: Manifest) -> list[CellStanding]:
     def count(rows: str) -> Counter[int]:
         return Counter(dict(index.db.execute(f"SELECT cell, count(*) FROM {rows} GROUP BY cell").fetchall()))
 
-    seen, current, kept = count(_SEEN), count("current_outcomes"), count("kept")
+    current, kept = count("current_outcomes"), count("kept")
+    stored = sum(rows for file, rows in index.row_counts.items() if file.table == "outcomes")
+    seen = current if current.total() == stored else count(_SEEN)
     scored, unscored = count("wanted WHERE NOT missing"), count("wanted WHERE missing")
     return [
         CellStanding(

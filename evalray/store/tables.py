@@ -10,11 +10,12 @@ import pyarrow as pa
 from evalray.core.errors import StoreError, UsageError
 from evalray.store import database
 from evalray.store.folder import DamagedFile, Folder, MissingFile
-from evalray.store.index import Index, Selection, fetched
+from evalray.store.index import Index
 from evalray.store.layout import IDENTITY, TableFile, identities, published_files, table_files
 from evalray.store.manifest import Manifest, read_manifest
 from evalray.store.parallel import for_each
 from evalray.store.schema import SCHEMAS
+from evalray.store.selection import Selection, fetched
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
