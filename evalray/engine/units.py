@@ -11,6 +11,7 @@ from evalray.engine.protocol import Unit
 from evalray.store.pending import Pending
 
 _LARGEST_UNIT = 4096
+_UNITS_PER_ACTOR = 16
 _UNITS_PER_RUN = 64
 _CASES_PER_ACTOR = 100
 _CALLS_PER_ACTOR = 250
@@ -54,7 +55,8 @@ def judge_actors(job: Job, cap: int, at_most: int) -> int:
 def unit_size(rows: int, cap: int, actors: int) -> int:
     """Small enough to spread over the actors, large enough that Ray's cost for each block is lost in it."""
     spread = min(cap // 4, rows // (4 * actors))
-    return max(1, min(max(spread, math.ceil(rows / _UNITS_PER_RUN)), _LARGEST_UNIT))
+    units = min(_UNITS_PER_ACTOR * max(actors, 2), _UNITS_PER_RUN)
+    return max(1, min(max(spread, math.ceil(rows / units)), _LARGEST_UNIT))
 
 
 def cut_units(pending: Pending, job: Job, size: int, name: str) -> list[Unit]:
