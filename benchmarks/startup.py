@@ -20,9 +20,9 @@ def one_inline(folder: Path, size: int = 1) -> Iterator[Figure]:
     flags = task_flags(folder, "benchmarks.tasks:echo", size)
     seconds = _medians(
         lambda turn: {
-            "evalray --help": call(EVALRAY, "--help"),
-            "evalray --inline": run(folder / str(turn), size, *flags, "--inline"),
-            **{title: peer(name, size, 1) for name, title in PEERS.items()},
+            "evalray --help": call(EVALRAY, "--help").seconds,
+            "evalray --inline": run(folder / str(turn), size, *flags, "--inline").seconds,
+            **{title: peer(name, size, 1).seconds for name, title in PEERS.items()},
         }
     )
     yield Figure("evalray --help (s)", seconds.pop("evalray --help"), at_most=0.3)
@@ -36,8 +36,8 @@ def one_ray(folder: Path, size: int = 1) -> Iterator[Figure]:
     flags = task_flags(folder, "benchmarks.tasks:echo", size)
     seconds = _medians(
         lambda turn: {
-            "bare pipeline": call(sys.executable, "-m", "benchmarks.programs", "bare_ray", str(size), folder),
-            "evalray": run(folder / str(turn), size, *flags),
+            "bare pipeline": _program("bare_ray", size, folder).seconds,
+            "evalray": run(folder / str(turn), size, *flags).seconds,
         }
     )
     yield from (Figure(f"{title} (s)", value) for title, value in seconds.items())
@@ -45,19 +45,25 @@ def one_ray(folder: Path, size: int = 1) -> Iterator[Figure]:
 
 
 def actors(folder: Path, size: int = 3_000) -> Iterator[Figure]:
-    """A CPU-bound task on one actor and on two, and the size from which two beat --inline."""
-    task = "benchmarks.tasks:echo_after_computing"
-    flags, spans, whole = task_flags(folder, task, size), {}, {}
-    for count in ("1", "2"):
-        whole[count] = run(folder / count, size, *flags, "--actors", count).seconds
-        spans[count] = _span(folder / count)
-        yield Figure(f"--actors {count}, first case to last (s)", spans[count])
-    yield Figure("two actors / one, rate", spans["1"] / spans["2"], at_least=1.7)
-    bare = call(sys.executable, "-m", "benchmarks.programs", "bare_processes", str(size), folder)
-    one, two = map(float, bare.printed.split())
-    yield Figure("two bare processes / one, rate", one / two)
-    inline = run(folder / "inline", size, *flags, "--inline").seconds
-    yield from _break_even(size, whole["2"], inline)
+    """A CPU-bound task on one actor and on two, and the size from which Ray is faster. Medians of five."""
+    flags = task_flags(folder, "benchmarks.tasks:echo_after_computing", size)
+
+    def round_of(turn: int) -> dict[str, float]:
+        here = folder / str(turn)
+        run(here / "1", size, *flags, "--actors", "1")
+        bare = _program("bare_processes", size, folder)
+        return {
+            "ray": run(here / "2", size, *flags, "--actors", "2").seconds,
+            "inline": run(here / "inline", size, *flags, "--inline").seconds,
+            **{count: _span(here / count) for count in "12"},
+            **dict(zip(("bare 1", "bare 2"), map(float, bare.printed.split()), strict=True)),
+        }
+
+    seconds = _medians(round_of)
+    yield from (Figure(f"--actors {count}, first case to last (s)", seconds[count]) for count in "12")
+    yield Figure("two actors / one, rate", seconds["1"] / seconds["2"], at_least=1.7)
+    yield Figure("two bare processes / one, rate", seconds["bare 1"] / seconds["bare 2"])
+    yield from _break_even(size, seconds["ray"], seconds["inline"])
 
 
 def payoff(folder: Path, size: int = 100_000) -> Iterator[Figure]:
@@ -77,10 +83,14 @@ def _break_even(size: int, on_ray: float, inline: float) -> Iterator[Figure]:
     )
 
 
-def _medians(round_of: Callable[[int], dict[str, Usage]]) -> dict[str, float]:
+def _medians(round_of: Callable[[int], dict[str, float]]) -> dict[str, float]:
     """The commands take turns, so that a change in the machine's load touches them alike."""
     rounds = [round_of(turn) for turn in range(_ROUNDS)]
-    return {title: median(each[title].seconds for each in rounds) for title in rounds[0]}
+    return {title: median(each[title] for each in rounds) for title in rounds[0]}
+
+
+def _program(name: str, size: int, folder: Path) -> Usage:
+    return call(sys.executable, "-m", "benchmarks.programs", name, str(size), folder)
 
 
 def _span(out: Path) -> float:
