@@ -6,6 +6,7 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
@@ -25,6 +26,7 @@ _raylet: Any = import_module("ray._raylet")  # its type stubs are incomplete
 
 # The sockets lie 30 bytes below the temporary folder, and a socket's path may have 103.
 _LONGEST_TEMP_PATH = 73
+_USUAL_START_SECONDS = 5
 
 _SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # every listener takes loopback
@@ -44,6 +46,7 @@ _SYSTEM_CONFIG = {
     "preload_python_modules": ["evalray.engine.preload"],
 }
 
+_get_node: Any = services.get_node
 _node: Node | None = None
 
 
@@ -63,7 +66,7 @@ def start() -> None:
             variables(**_SETTINGS, RAY_AUTH_TOKEN_PATH=str(token)),
             # Ray read these two from the environment when it was imported.
             patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
-            patch.object(services, "ConsolePopen", group.spawn),
+            patch.multiple(services, ConsolePopen=group.spawn, get_node=_get_node_promptly),
             patch.multiple(
                 Node,
                 start_api_server=skip,  # it probes cloud metadata addresses even with the dashboard off
@@ -142,6 +145,14 @@ class _ProcessGroup:
             process.kill()
             process.wait()
         _raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _get_node_promptly(gcs_address: str, node_id: str) -> Any:
+    """Ray sleeps for a whole second each time it finds that the raylet has not yet registered."""
+    gcs, deadline = _raylet.GcsClient(address=gcs_address), time.monotonic() + _USUAL_START_SECONDS
+    while not gcs.get_all_node_info(timeout=_USUAL_START_SECONDS) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return _get_node(gcs_address, node_id)
 
 
 def _private_folder(chosen: str | None) -> Path:
