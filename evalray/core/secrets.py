@@ -26,7 +26,8 @@ def known_secrets() -> dict[str, str]:
     return dict(sorted(found.items(), key=lambda item: -len(item[0])))
 
 
-def redact(text: str) -> str:
-    for secret, stand_in in known_secrets().items():
+def redact(text: str, secrets: dict[str, str] | None = None) -> str:
+    """Whoever has many texts passes `known_secrets()`, which reads the whole environment."""
+    for secret, stand_in in (known_secrets() if secrets is None else secrets).items():
         text = text.replace(secret, stand_in)
     return _URL_PASSWORD.sub("[redacted]@", text)

@@ -11,12 +11,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evalray.core.errors import UsageError
 from evalray.core.evaluator import Direction
-from evalray.core.secrets import redact
+from evalray.core.secrets import known_secrets, redact
 from evalray.core.values import storable
 from evalray.store.folder import Folder
 from evalray.store.schema import FORMAT_VERSION
 
 MANIFEST = "run.json"
+_FREE_FORM = ("settings", "stop_reason")
 
 Status = Literal["running", "finished", "unfinished"]
 
@@ -93,16 +94,17 @@ class Manifest(_Record):
     ended_at: datetime | None = None
 
     def to_bytes(self) -> bytes:
-        return json.dumps(_redacted(self.model_dump(mode="json")), indent=2).encode() + b"\n"
+        fields = _redacted(self.model_dump(mode="json"), known_secrets())
+        return json.dumps(fields, indent=2).encode() + b"\n"
 
 
-def _redacted(value: Any, free_form: bool = False) -> Any:
+def _redacted(value: Any, secrets: dict[str, str], free_form: bool = False) -> Any:
     # Names are left alone: rows are matched to the plan by them.
     if isinstance(value, dict):
-        return {k: _redacted(v, free_form or k in ("settings", "stop_reason")) for k, v in value.items()}
+        return {k: _redacted(v, secrets, free_form or k in _FREE_FORM) for k, v in value.items()}
     if isinstance(value, list):
-        return [_redacted(item, free_form) for item in value]
-    return redact(storable(value)) if free_form and isinstance(value, str) else value
+        return [_redacted(item, secrets, free_form) for item in value]
+    return redact(storable(value), secrets) if free_form and isinstance(value, str) else value
 
 
 def package_versions() -> dict[str, str]:
