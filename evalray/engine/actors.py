@@ -38,11 +38,9 @@ class _Remote:
     def __init__(self, actor: Any) -> None:
         self._actor = actor
 
-    def join(self, worker: str, seat: str) -> None:
-        ray.get(self._actor.call.remote("join", (worker, seat, ray.get_runtime_context().get_node_id())))
-
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        return lambda *arguments: ray.get(self._actor.call.remote(method, arguments))
+        node = (ray.get_runtime_context().get_node_id(),) if method in ("join", "join_for") else ()
+        return lambda *arguments: ray.get(self._actor.call.remote(method, arguments + node))
 
 
 def remote_coordinator(actor: Any) -> Coordinator:

@@ -84,6 +84,13 @@ class Coordinator:
         self._seats[seat] = worker
         self._workers[worker] = _Worker(time.monotonic(), node)
 
+    def join_for(self, worker: str, block: str, node: str = "") -> Claim:
+        """Joins for one block. Ray retries a block whose process died, so the block is the seat."""
+        if self._stop and self._stop.at_once:
+            return Claim(exhausted=True)
+        self.join(worker, block, node)
+        return Claim(rerun=self.open(worker, block))
+
     def lose(self, nodes: set[str]) -> None:
         """The workers of these nodes are dead, and none of their rows is to blame."""
         for worker in [name for name, state in self._workers.items() if state.node in nodes]:
@@ -175,9 +182,6 @@ class Coordinator:
     def stop(self, stop: Stop) -> None:
         if self._stop is None or (stop.at_once and not self._stop.at_once):
             self._stop = stop
-
-    def halted(self) -> bool:
-        return self._stop is not None and self._stop.at_once
 
     def status(self) -> Status:
         now, counts = time.monotonic(), self._counts

@@ -10,7 +10,7 @@ import pyarrow as pa
 from evalray.core.evaluator import is_async
 from evalray.core.plan import DEFAULT_TIMEOUT, cell_label
 from evalray.engine import scoring
-from evalray.engine.blocks import NO_ROWS, Route, route_of
+from evalray.engine.blocks import NO_ROWS, Route, outcomes_of, route_of
 from evalray.engine.coordinator import Coordinator
 from evalray.engine.failure import Failure
 from evalray.engine.job import Job, Scorer
@@ -57,7 +57,7 @@ class JudgeStage:
     def __call__(self, block: pa.Table) -> pa.Table:
         """Passes the block on, if a later stage needs it."""
         if route := route_of(block, self._job, waiting=True):
-            self.worker.serve(self._judge(block, route), None)
+            self.worker.serve(self._judge(outcomes_of(block), route), None)
         return block if route_of(block, self._job, waiting=False) else NO_ROWS
 
     async def _judge(self, block: pa.Table, route: Route) -> None:
@@ -78,7 +78,7 @@ class JudgeStage:
             where = pc.field("outcome_id").isin(block["outcome_id"])
             stored = recover(self._job.folder, self._job.launch, rerun.writers, "scores", where)
             done = set(zip(stored["outcome_id"].to_pylist(), stored["evaluator"].to_pylist(), strict=True))
-        outcomes = block.select(scoring.EVIDENCE).to_pylist()
+        outcomes = block.to_pylist()
         return [
             (work, row)
             for row in outcomes

@@ -12,7 +12,7 @@ from evalray.core.loops import run_sync, shared_loop
 from evalray.core.messages import Usage
 from evalray.core.scope import Endpoint, StopKind, current_scope
 from evalray.engine import scoring
-from evalray.engine.blocks import Route, route_of
+from evalray.engine.blocks import Route, outcomes_of, route_of
 from evalray.engine.coordinator import Coordinator
 from evalray.engine.failure import Failure
 from evalray.engine.job import Job, Scorer
@@ -25,15 +25,16 @@ from evalray.store.journal import commit_part
 
 def score_block(block: pa.Table, job: Job, coordinator: Coordinator) -> None:
     route = route_of(block, job, waiting=False)
-    if route is None or coordinator.halted():
+    if route is None:
         return
-    # Ray retries a block whose process died, so the block is the seat.
     name = new_worker_name()
-    coordinator.join(name, route.id)
+    claim = coordinator.join_for(name, route.id)
+    if claim.exhausted:
+        return
     report = Report(idle=True)
     scope = current_scope.set(_NoModels())
     try:
-        rows = _score(block, route, job, _Watch(coordinator, name, coordinator.open(name, route.id)))
+        rows = _score(outcomes_of(block), route, job, _Watch(coordinator, name, claim.rerun))
         commit_part(job.folder, job.launch, route.id, rows)
         report.scores = len(rows)
     except SetUpError as error:
@@ -87,7 +88,7 @@ def _score(block: pa.Table, route: Route, job: Job, watch: _Watch) -> pa.Table:
             if known and not watch.rerun:
                 verdicts.append(known)
                 continue
-            outcomes = outcomes or block.select(scoring.EVIDENCE).to_pylist()
+            outcomes = outcomes or block.to_pylist()
             outcome = outcomes[number]
             if outcome["status"] != "ok":
                 columns = scoring.TASK_FAILED
