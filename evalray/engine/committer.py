@@ -13,7 +13,7 @@ from evalray.store.schema import SCHEMAS
 from evalray.tracing.rows import span_columns
 
 _INTERVAL = 1.0
-# A block that ends asks for a commit at once, and quick blocks would make a great many files.
+# A block that ends may ask for a commit at once, and quick blocks would make a great many files.
 _SHORTEST_INTERVAL = 0.1
 
 
@@ -34,10 +34,11 @@ class Committer:
     def add(self, batch: Batch, row: Row) -> None:
         self._rows.append((batch, row))
 
-    def flush(self, then: Callable[[], object]) -> None:
+    def flush(self, then: Callable[[], object], *, hurry: bool = True) -> None:
         """Calls `then`, on the commit thread, once every row added so far is committed or lost."""
         self._after.append(then)
-        self._due.set()
+        if hurry:
+            self._due.set()
 
     def close(self) -> None:
         self._closed = True

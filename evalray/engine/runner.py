@@ -75,7 +75,10 @@ class Runner:
             self._committer.add(batch, row)
         batch.remaining -= 1
         if not batch.remaining:
-            self._committer.flush(partial(self.loop.call_soon_threadsafe, batch.committed.set_result, None))
+            # While there is other work to start, the block can wait for the next regular commit.
+            idle = not any(lane.backlog for lane in self.queue.lanes.values())
+            committed = partial(self.loop.call_soon_threadsafe, batch.committed.set_result, None)
+            self._committer.flush(committed, hurry=idle)
 
     def abandon(self, attempt: Attempt) -> None:
         if not attempt.ended:
