@@ -233,6 +233,8 @@ def summarize(tables: "Tables") -> list[SummaryEntry]:
         "scores": [*shared, "evaluator", "value", "passed", "label", *(["case_id"] if repeats else [])],
     }
     with tables.stream(columns) as db:
+        # DuckDB takes a stream for one row, and would build the join's hash table of every score.
+        db.execute("SET disabled_optimizers = 'join_order, build_side_probe_side'")
         outcomes = by_key(db, _OUTCOME_COUNTS, 3)
         scores, samples, labels = (by_key(db, query, 4) for query in (_SCORE_COUNTS, sampling, _LABELS))
     entries = []
