@@ -21,6 +21,9 @@ TO_SERVE := fastapi uvicorn
 CONDA := $(if $(shell command -v micromamba),$(DART)/version $(SERVERS)/.installed)
 WITH_TOOLS := PATH="$(CURDIR)/$(DART)/bin:$(CURDIR)/$(SERVERS)/bin:$$PATH" \
 	PEERS_PYTHON="$(CURDIR)/$(PEERS)/bin/python" HF_HUB_OFFLINE=1
+# A model's usual files and those named, one by one: a mirror of the Hub may serve files that it cannot list.
+download = for file in config.json model.safetensors tokenizer.json tokenizer_config.json \
+	special_tokens_map.json $(2); do $(BIN)/hf download --quiet $(1) $$file || exit; done
 
 .PHONY: setup setup-all pins demo test test-all lint bench
 
@@ -41,9 +44,9 @@ setup-all: setup .venv/.models $(PEERS)/.installed $(CONDA)
 .venv/.models: $(INSTALLED)
 	$(BIN)/python -m pip $(INSTALL) $(TORCH)
 	$(UV) pip $(INSTALL) --python $(BIN)/python --editable '.[dev,embeddings,hf]' $(TO_SERVE)
-	for model in HuggingFaceTB/SmolLM2-135M-Instruct sentence-transformers/all-MiniLM-L6-v2; do \
-		$(BIN)/hf download --quiet $$model --include '*.json' --include '*.txt' --include model.safetensors || exit; \
-	done
+	$(call download,HuggingFaceTB/SmolLM2-135M-Instruct,generation_config.json merges.txt vocab.json)
+	$(call download,sentence-transformers/all-MiniLM-L6-v2,modules.json 1_Pooling/config.json vocab.txt \
+		sentence_bert_config.json config_sentence_transformers.json)
 	touch $@
 
 $(PEERS)/.installed: benchmarks/peers.txt | $(INSTALLED)
