@@ -22,6 +22,7 @@ SMALL_FILE = 2 << 20
 # Arrow's S3 client keeps 25 connections.
 _LOCAL_SCANNERS = 4
 _REMOTE_THREADS = 24
+_RELISTINGS = 8
 _PARSE_ERRORS = (OSError, pa.ArrowException, UnicodeDecodeError)
 
 
@@ -252,6 +253,10 @@ class Folder:
     def _select(self, directory: str, recursive: bool) -> list[Any]:
         selector = pyarrow.fs.FileSelector(self.resolve(directory), allow_not_found=True, recursive=recursive)
         with self._errors("list", directory):
+            # Arrow gives up a local listing if an entry is deleted while it looks at it.
+            for _ in range(_RELISTINGS):
+                with suppress(FileNotFoundError):
+                    return list(self.filesystem.get_file_info(selector))
             return list(self.filesystem.get_file_info(selector))
 
     def _diagnose(self, path: str, error: Exception, schema: pa.Schema | None) -> StoreError:

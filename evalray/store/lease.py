@@ -151,7 +151,12 @@ class Lease:
             return None
 
     def _outlast(self, token: str) -> None:
-        holder = self._holder(token)
+        # A claim's folder comes before its holder's name, so one without a name may not be abandoned.
+        deadline = time.monotonic() + BEAT_SECONDS
+        while (holder := self._holder(token)) is None and time.monotonic() < deadline:
+            if token not in self._others():
+                return
+            time.sleep(BEAT_SECONDS / 100)
         if holder is not None and not holder.is_known_dead and self._is_beating(token, holder):
             raise UsageError(
                 f"{self.folder.uri} is being written by process {holder.pid} on {holder.host}. "

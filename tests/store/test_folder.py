@@ -1,8 +1,10 @@
 import pickle
+from unittest.mock import Mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow.fs import FileSelector
 
 from evalray.core.errors import StoreError, UsageError
 from evalray.store import parquet
@@ -25,6 +27,14 @@ def test_rows_come_in_the_order_asked_and_other_row_groups_are_not_read(tmp_path
         folder.read_rows("a/b.parquet", [30])
     with pytest.raises(IndexError):
         folder.read_rows("a/b.parquet", [100])
+
+
+def test_a_listing_is_made_again_if_an_entry_vanishes_during_it(tmp_path):
+    folder = Folder(tmp_path)
+    folder.write_bytes("kept", b"")
+    listing = folder.filesystem.get_file_info(FileSelector(str(tmp_path)))
+    folder.filesystem = Mock(get_file_info=Mock(side_effect=[FileNotFoundError(), listing]))
+    assert folder.names() == ["kept"]
 
 
 def test_large_values_make_small_row_groups(tmp_path, monkeypatch):

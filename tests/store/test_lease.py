@@ -88,6 +88,24 @@ def test_of_writers_that_start_together_exactly_one_wins(tmp_path):
     assert (len(winners), len(refusals)) == (1, 3)
 
 
+def test_a_claim_that_has_no_name_yet_is_given_time(tmp_path):
+    (tmp_path / "lease" / ("a" * 32)).mkdir(parents=True)
+    naming = threading.Timer(
+        0.1, lambda: Folder(tmp_path).write_bytes(f"lease/{'a' * 32}/holder.json", lease._signature())
+    )
+    naming.start()
+    with pytest.raises(UsageError, match=f"process {os.getpid()}"):
+        RunWriter(Folder(tmp_path), print).__enter__()
+    naming.join()
+
+
+def test_a_claim_that_never_gets_a_name_is_removed(tmp_path, quick):
+    abandoned = tmp_path / "lease" / ("a" * 32)
+    abandoned.mkdir(parents=True)
+    with RunWriter(Folder(tmp_path), print):
+        assert not abandoned.exists()
+
+
 def test_the_heartbeat_saves_spending_and_notices_a_takeover(tmp_path, quick):
     with RunWriter(Folder(tmp_path), print) as writer:
         Launch().begin(writer)
