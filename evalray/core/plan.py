@@ -14,6 +14,7 @@ from evalray.core.source import Source
 
 Engine = Literal["ray", "inline"]
 Weighting = Literal["size", "equal"]
+Tag = str | int | float
 
 DEFAULT_CONCURRENCY = 32
 LOCAL_CONCURRENCY = 512
@@ -21,6 +22,8 @@ LOCAL_CONCURRENCY = 512
 DEFAULT_TIMEOUT = 3600.0
 PLAIN_EVALUATOR_TIMEOUT = 600.0
 """For an evaluator that only computes. While it is stuck, so is every score behind it."""
+STEP = "step"
+"""The tag of a model that says how far its training had come. It is a number."""
 PAIRED_BY = "paired_by"
 """The setting of a cell whose cases hold their prompts: the field of their metadata that says what is asked.
 
@@ -73,6 +76,8 @@ class Cell:
     """The prices and limits of models, other than `client`, that the task may call through an SDK."""
     forecast: Callable[[Case[Any, Any], Any], Awaitable[Forecast]] | None = None
     """For a dry run, from a case and `client`. It calls no model and no code of the user's."""
+    tags: Mapping[str, Tag] = field(default_factory=dict)
+    """Those of its model. They are in no fingerprint."""
 
     def __post_init__(self) -> None:
         check_evaluator_names(self.evaluators)
@@ -112,6 +117,8 @@ class Policy:
     wait_for_model: float = 120.0
     token_budget: int | None = None
     cost_budget: float | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    """They join those that the run has."""
 
 
 @dataclass(frozen=True)

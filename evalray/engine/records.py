@@ -100,6 +100,7 @@ class Recorder:
             stamp=dataset.stamp,
             cases=dataset.rows,
             prices=cell.client.endpoint.stated_prices() if cell.client else None,
+            tags=dict(cell.tags),
             recorded=cell.source.output is not None,
             evaluators=[self.evaluator(each) for each in cell.evaluators],
             settings={

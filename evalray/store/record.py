@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evalray.core.errors import UsageError
 from evalray.core.evaluator import Direction
-from evalray.core.plan import Weighting
+from evalray.core.plan import STEP, Tag, Weighting
 from evalray.core.secrets import redact_json
 from evalray.core.values import digest, storable
 from evalray.core.warning import RunWarning
@@ -92,6 +92,13 @@ class CellRecord(_Record):
     """The fingerprints that make up `fingerprint`, so that a change can be named."""
     earlier: list[str] = []
     """Former fingerprints, oldest first. Their outcomes count for the keys that have not run since."""
+    tags: dict[str, Tag] = {}
+    """Those of its model. They are in no fingerprint."""
+
+    @property
+    def step(self) -> int | float | None:
+        step = self.tags.get(STEP)
+        return None if isinstance(step, str) else step
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -154,6 +161,11 @@ class RunRecord(_Record):
     spent_tokens: int = 0
     spent_cost: float = 0.0
     versions: dict[str, str] = {}
+    tags: dict[str, str] = {}
+    git_commit: str | None = None
+    """Of the working folder, at the latest launch of a plan."""
+    git_dirty: bool | None = None
+    """Whether tracked files differed from that commit."""
     created_at: datetime = Field(default_factory=now)
     started_at: datetime = Field(default_factory=now)
     ended_at: datetime | None = None
@@ -166,6 +178,9 @@ class RunRecord(_Record):
         fields["stop_reason"], *settings = redact_json(free_form, then=storable)
         for owner, redacted in zip(owners, settings, strict=True):
             owner["settings"] = redacted
+        tagged = [each for each in (fields, *fields["cells"]) if each["tags"]]
+        for owner in tagged:
+            owner["tags"] = redact_json(owner["tags"], then=storable)
         return json.dumps(fields, indent=2).encode() + b"\n"
 
 
