@@ -7,6 +7,11 @@ from evalray.store.database import Connection
 
 MOST_CAUSES = 20
 
+CAUSE_ID = r"""left(md5(concat_ws(chr(10), evaluator, kind,
+    regexp_extract(error, '(?i)(?:HTTP|status|code)\W*(\d\d\d)\b', 1),
+    regexp_replace(left(error, 500), '[\w-]*\d[\w.-]*', '#', 'g'))), 12)"""
+"""SQL that names an error's cause, from the columns `evaluator`, `kind` and `error` of `FAILURES`."""
+
 # Messages that differ only in numbers and ids have one cause. An HTTP status is neither.
 _CAUSES = rf"""
 WITH failures AS ({FAILURES}), messages AS (

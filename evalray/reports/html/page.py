@@ -6,7 +6,6 @@ either slip, the page's policy lets only its own script and style run, and lets 
 
 import base64
 import hashlib
-from importlib.resources import files
 from typing import Any
 
 import jinja2
@@ -18,6 +17,8 @@ from evalray.core.values import storable, to_json
 from evalray.reports import comparison_words, text
 from evalray.reports.figures import kind_of
 from evalray.reports.html import cases, charts
+from evalray.reports.html.assets import read_script, read_style
+from evalray.reports.html.case_query import address
 from evalray.reports.html.causes import read_causes
 from evalray.reports.html.selection import dataset_numbers, register_cells, select
 from evalray.reports.report import Report
@@ -43,9 +44,7 @@ def render_html(tables: Tables, report: Report, baseline: str | None = None) -> 
         selection = select(db, flips)
         shown = cases.read_cases(db, tables, selection)
     names = [text.one_line(name) for name in charts.short_names([cell.key for cell in cells])]
-    style, script = (
-        files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "browser.js")
-    )
+    style, script = read_style(), read_script()
     template = _templates().get_template("page.html")
     return template.render(
         report=report,
@@ -103,6 +102,7 @@ def _templates() -> jinja2.Environment:
     templates.filters |= {"number": text.number, "counted": text.counted, "grouped": "{:,}".format}
     templates.globals |= {
         "Axis": charts.Axis,
+        "address": address,
         "words": comparison_words,
         "cell_label": cell_label,
         "kind_of": kind_of,
