@@ -7,6 +7,7 @@ from evalray.reports.attacks import Attacks, is_attack_run, read_attacks
 from evalray.results.breakdown import Average, Group, average_tasks, break_down
 from evalray.results.metrics import Metric, measure
 from evalray.results.statistics import statistics
+from evalray.results.suite import Suite, build_suite
 from evalray.results.task_groups import GroupEntry, group_entries
 from evalray.results.view import DEFAULT_VIEW, View
 from evalray.results.warnings import find_warnings
@@ -69,6 +70,7 @@ class Report:
     metrics: list[Metric] = field(default_factory=list)
     warnings: list[RunWarning] = field(default_factory=list)
     task_groups: list[GroupEntry] = field(default_factory=list)
+    suite: Suite = field(default_factory=Suite)
 
 
 def build_report(
@@ -95,4 +97,5 @@ def build_report(
         metrics=measure(tables, view, summary),
         warnings=find_warnings(tables, summary),
         task_groups=group_entries(tables.record, summary),
+        suite=build_suite(tables.record, summary),
     )

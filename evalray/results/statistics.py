@@ -9,7 +9,8 @@ from evalray.stats.corpus import CUSTOM
 from evalray.stats.intervals import Estimate, Moments, estimate
 from evalray.stats.reducers import VOTE
 from evalray.store.database import Connection, spill_early
-from evalray.store.summary import SummaryEntry, by_key, estimate_columns, summarize
+from evalray.store.layout import SUMMARY
+from evalray.store.summary import SummaryEntry, by_key, estimate_columns, summarize, summary_entries
 from evalray.store.tables import Tables
 
 KEY = "task, model, variant, evaluator"
@@ -41,6 +42,14 @@ def statistics(tables: Tables, view: View = DEFAULT_VIEW) -> list[SummaryEntry]:
             changes["clusters"] = sample.clusters
         viewed.append(replace(entry, **changes, **bounds.get(entry.key, {})))
     return viewed
+
+
+def current_summary(tables: Tables) -> list[SummaryEntry]:
+    """As `statistics` with no view, from the stored summary where that says the same."""
+    is_plain = not any(cell.reduce for cell in tables.stored.cells)
+    if is_plain and tables.stored.status == "finished" and tables.folder.is_file(SUMMARY):
+        return summary_entries(tables.folder.read_table(SUMMARY))
+    return statistics(tables)
 
 
 def _as_stored(entry: SummaryEntry, view: View) -> SummaryEntry:

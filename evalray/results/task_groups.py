@@ -54,7 +54,7 @@ def task_sizes(record: RunRecord, entries: Sequence[SummaryEntry]) -> Sizes:
     for cell in record.cells:
         for figures in grouped(cell.evaluators, lambda each: each.source or each.name).values():
             keys = [(*cell.key, each.name) for each in figures]
-            sizes |= dict.fromkeys(keys, max(applicable[key] for key in keys) / cell.epochs)
+            sizes |= dict.fromkeys(keys, max(applicable.get(key, 0) for key in keys) / cell.epochs)
     return sizes
 
 
@@ -65,6 +65,7 @@ def group_entries(record: RunRecord, entries: Sequence[SummaryEntry]) -> list[Gr
     return [
         _entry(group, cells, [by_key[*cell.key, name] for cell in cells], sizes)
         for group, name, cells in members(record)
+        if all((*cell.key, name) in by_key for cell in cells)
     ]
 
 
@@ -81,6 +82,7 @@ def _entry(group: GroupRecord, cells: list[CellRecord], own: list[SummaryEntry],
         reduce=first.reduce,
         corpus=next((each.corpus for each in own if each.corpus), None),
         binary=all(each.binary for each in own),
+        bounded=False if any(each.bounded is False for each in own) else first.bounded,
         tasks=len(own),
         weighting=group.weights[first.evaluator],
         parent=group.parent,

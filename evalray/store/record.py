@@ -90,6 +90,10 @@ class CellRecord(_Record):
     """Its model's at the latest launch, and their `source`. They are in no fingerprint."""
     parts: dict[str, str] = {}
     """The fingerprints that make up `fingerprint`, so that a change can be named."""
+    headline: str | None = None
+    """The evaluator that stands for the task. Like `reduce`, it is in no fingerprint."""
+    reduce: list[str] = []
+    """The task's own reducers. The first gives its figures, and with none that is the mean."""
     earlier: list[str] = []
     """Former fingerprints, oldest first. Their outcomes count for the keys that have not run since."""
     tags: dict[str, Tag] = {}

@@ -47,6 +47,8 @@ class SummaryEntry:
     """What could not be given for a corpus figure or a group, and why."""
     binary: bool = False
     """Whether every scored value is 0 or 1, so that the mean is a rate."""
+    bounded: bool | None = None
+    """Whether every scored value is from 0 to 1. None where there is no value, or for a corpus figure."""
     clusters: int | None = None
     """The independent draws behind `stderr`: cases, or clusters of cases. 0 if it is never to have one."""
     total: int
@@ -204,6 +206,7 @@ def _estimate(columns: dict[str, Any] | None, unscored: int) -> dict[str, Any]:
     unit = columns.pop("unit")
     sample = Moments(**columns)
     found = estimate_columns(estimate(sample)) | {"binary": sample.binary, "clusters": sample.clusters}
+    found["bounded"] = unit
     if not unscored:
         return found | {"mean_low": found["mean"], "mean_high": found["mean"]}
     if not unit:
