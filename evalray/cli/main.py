@@ -20,6 +20,7 @@ from evalray.cli.logs import export, import_
 from evalray.cli.query import query
 from evalray.cli.report import report
 from evalray.cli.run import run
+from evalray.cli.runs import runs
 from evalray.cli.score import score
 from evalray.cli.show import show
 from evalray.cli.submit import submit
@@ -56,7 +57,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(init, tasks, run, score, show, report, compare, gate, agreement, query),
+        *(init, tasks, run, runs, score, show, report, compare, gate, agreement, query),
         *(batches, import_, export, submit, k8s, workflows),
     ],
     context_settings={"max_content_width": 100},

@@ -30,7 +30,7 @@ FORMATS = {
 }
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _ENDINGS = ", ".join(FORMATS)
-_WILDCARD = re.compile(r"[*?\[]")
+WILDCARD = re.compile(r"[*?\[]")
 _SHEET = re.compile(r"(?<=\.xlsx)#([^/?]+)(?=\?|$)", re.IGNORECASE)
 _URI = re.compile(r"([a-z][a-z0-9+.-]*://[^/]*[^*\[?]*?)(?:/([^/?]*[*\[][^?]*))?(\?.*)?", re.IGNORECASE)
 
@@ -108,7 +108,7 @@ def find_files(location: str) -> list[DataFile]:
         is_folder = info.type == FileType.Directory
         if not is_folder and (cause := missing_bucket(system, path)):
             raise DatasetError(f"{name}: {cause}.")
-        if not is_folder and not _WILDCARD.search(path):
+        if not is_folder and not WILDCARD.search(path):
             raise DatasetError(f"{name}: there is no such file or folder. Check the path.")
         found = _within(system, path) if is_folder else _matching(system, path)
         files = [
@@ -131,15 +131,20 @@ def _named_file(file: DataFile) -> DataFile:
     return file
 
 
+def split_uri(location: str) -> tuple[str, ...] | None:
+    """What comes before a URI's wildcards, which no URI may hold; the pattern; and the options."""
+    uri = _URI.fullmatch(location)
+    return uri.groups("") if uri else None
+
+
 def _resolve(location: str) -> tuple[FileSystem, str, str]:
     """The file system, the path or pattern in it, and the scheme to show before its paths."""
     if not location:
         raise DatasetError("The dataset's path is empty. Name a file, a folder or a glob.")
-    uri = _URI.fullmatch(location)
+    uri = split_uri(location)
     if uri is None:
         return LocalFileSystem(), os.path.abspath(os.path.expanduser(location)), ""
-    # Wildcards are not valid in a URI, so only what comes before them is parsed as one.
-    fixed, pattern, query = uri.groups("")
+    fixed, pattern, query = uri
     system, path = open_uri(fixed + query)
     return system, f"{path}/{pattern}" if pattern else path, location[: location.index("://") + 3]
 
@@ -173,7 +178,7 @@ def _files_of(system: FileSystem, entry: FileInfo) -> Iterator[str]:
 def _matching(system: FileSystem, pattern: str) -> Iterator[str]:
     parts = pattern.split("/")
     # A folder that exists is taken by its name, even if that has brackets in it.
-    fixed = next(index for index, part in enumerate(parts) if _WILDCARD.search(part))
+    fixed = next(index for index, part in enumerate(parts) if WILDCARD.search(part))
     while system.get_file_info("/".join(parts[: fixed + 1])).type == FileType.Directory:
         fixed += 1
     return _walk(system, "/".join(parts[:fixed]), parts[fixed:])

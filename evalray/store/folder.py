@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from evalray.datasets.locations import (
     missing_bucket,
     open_uri,
     public,
+    within,
 )
 from evalray.store import objects
 from evalray.store.layout import table_of
@@ -81,6 +83,20 @@ class Folder:
     def __repr__(self) -> str:
         return f"Folder({self.uri!r})"
 
+    def below(self, path: str) -> "Folder":
+        """The folder at `path`. It shares this one's client, which takes a request or two to make."""
+        if not path:
+            return self
+        folder = object.__new__(Folder)
+        location = within(self._location, quote(path) if "://" in self._location else path)
+        vars(folder).update(vars(self), _location=location, uri=public(location), _root=self.resolve(path))
+        return folder
+
+    @property
+    def location(self) -> str:
+        """As `uri`, with any credentials. It opens the folder again, and is never shown."""
+        return self._location
+
     def resolve(self, path: str) -> str:
         """`path` as `filesystem` knows it."""
         return f"{self._root}/{path}" if path else self._root or "/"
@@ -112,6 +128,11 @@ class Folder:
     def names(self, directory: str = "") -> list[str]:
         """The files and folders directly in `directory`, sorted."""
         return sorted(info.base_name for info in self._select(directory, recursive=False))
+
+    def entries(self, directory: str = "") -> dict[str, bool]:
+        """As `names`, each with whether it is a folder."""
+        found = self._select(directory, recursive=False)
+        return {info.base_name: info.type == pyarrow.fs.FileType.Directory for info in found}
 
     def files(self, directory: str = "") -> dict[str, int]:
         """The size of every file at any depth under `directory`, sorted by path."""
