@@ -3,7 +3,10 @@
 from importlib.resources import files
 
 _STYLES = ("page.css", "cases.css")
-_SCRIPTS = ("browser",)
+_BROWSER = (
+    *("dom", "address", "search", "verdicts", "matching", "sources", "controls", "listing"),
+    *("transcript", "waterfall", "outcome", "detail", "browser"),
+)
 
 
 def read_style() -> str:
@@ -11,7 +14,13 @@ def read_style() -> str:
 
 
 def read_script() -> str:
-    return "".join(_read(f"scripts/{name}.js") for name in _SCRIPTS)
+    return _case_browser()
+
+
+def _case_browser() -> str:
+    """Its files share one scope, which the page's other scripts do not see."""
+    body = "".join(_read(f"scripts/{name}.js") for name in _BROWSER)
+    return f'(() => {{\n"use strict";\n{body}}})();\n'
 
 
 def _read(name: str) -> str:

@@ -1,194 +1,204 @@
-"""The selected cases as the JSON values that the page's script shows, cut to a bounded size."""
+"""One case as the JSON that the case browser shows, cut to a bounded size."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from evalray.core.values import as_text, decode, from_json, grouped, to_json
-from evalray.reports.html.selection import ShownCases, case_table
+from evalray.core.values import as_text, decode, from_json, grouped
+from evalray.reports.html.attack_turns import AttackTurn, read_attack
 from evalray.reports.html.turns import ShownTurn, is_conversation, read_turns
-from evalray.reports.transcript import Transcript
-from evalray.store.database import Connection
-from evalray.store.schema import SCHEMAS
-from evalray.store.tables import Tables
+from evalray.reports.text import counted
 
-MOST_CHARACTERS = 8_000_000
-MOST_EPOCHS = 5
+MOST_EPOCHS = 10
 MOST_TURNS = 100
 MOST_SPANS = 200
 LONGEST_TEXT = 10_000
 LONGEST_DETAIL = 3_000
 _LONGEST_ITEM = 200
-_CASES_AT_ONCE = 50
+_MILLISECOND = timedelta(milliseconds=1)
 
 Json = dict[str, Any]
 
-_COLUMNS = {
-    "scores": ["evaluator", "status", "value", "passed", "label", "reason", "error", "item"],
+_KEY = ["task", "model", "variant", "case_id", "outcome_id"]
+COLUMNS = {
     "outcomes": [
-        *("epoch", "status", "input", "input_type", "expected", "expected_type", "output", "output_type"),
-        *("metadata", "trajectory", "environment_state", "reasoning", "error", "traceback"),
-        *("finish_reason", "input_tokens", "output_tokens", "cost", "duration"),
+        *(*_KEY, "epoch", "position", "status", "input", "input_type", "expected", "expected_type"),
+        *("output", "output_type", "metadata", "trajectory", "environment_state", "reasoning", "printed"),
+        *("error_type", "error", "traceback", "finish_reason", "input_tokens", "output_tokens", "cost"),
+        "duration",
+    ],
+    "scores": [
+        *(*_KEY, "evaluator", "direction", "status", "value", "passed", "label", "reason", "item"),
+        *("error_type", "error"),
     ],
     "spans": [
-        *("span_id", "parent_span_id", "name", "start_time", "end_time"),
+        *(*_KEY, "span_id", "parent_span_id", "name", "start_time", "end_time"),
         *("status", "status_message", "attributes"),
     ],
 }
-_SOME = "WHERE place >= $1 AND place < $2"
-_SCORES = f"SELECT * FROM kept_scores {_SOME} AND status <> 'task_failed' ORDER BY evaluator"
-_OUTCOMES = f"""
-SELECT * FROM kept_outcomes {_SOME}
-QUALIFY row_number() OVER (
-    PARTITION BY place, cell ORDER BY status = 'ok',
-        outcome_id NOT IN (SELECT outcome_id FROM kept_scores {_SOME} AND (NOT passed OR status = 'error')),
-        epoch
-) <= {MOST_EPOCHS} ORDER BY place, cell, epoch
-"""
-_SPANS = f"""
-SELECT outcome_id, span_id, parent_span_id, name, epoch_us(start_time) AS began, epoch_us(end_time) AS ended,
-    status, status_message, left(attributes, {LONGEST_DETAIL}) AS attributes, length(attributes) AS length,
-    count(*) OVER (PARTITION BY outcome_id) AS total
-FROM kept_spans {_SOME}
-QUALIFY row_number() OVER (PARTITION BY outcome_id ORDER BY began, span_id) <= {MOST_SPANS}
-ORDER BY began, ended DESC, span_id
-"""
 
 
-def read_cases(db: Connection, tables: Tables, selection: ShownCases) -> list[Json]:
-    """As many as fit, in the selection's order. Secrets were removed from the rows as they were stored."""
-    _keep(db, tables, case_table(selection.cases))
-    cases: list[Json] = []
-    room = MOST_CHARACTERS
-    for case in _cases(db, selection):
-        room -= len(to_json(case))
-        if room < 0 and cases:
-            break
-        cases.append(case)
-    return cases
+def shown_case(dataset: int, outcomes: list[Json], scores: Iterable[Json], spans: Iterable[Json]) -> Json:
+    """From a case's rows, in any order, with `COLUMNS`. Secrets were removed from them as they were stored.
 
-
-def _keep(db: Connection, tables: Tables, chosen: pa.Table) -> None:
-    """Copies the chosen cases' rows. Arrow sifts them, since DuckDB's scan would read far ahead."""
-    db.register("chosen", chosen.append_column("place", pa.array(range(len(chosen)), pa.int32())))
-    for name, own in _COLUMNS.items():
-        columns = ["task", "model", "variant", "case_id", "outcome_id", *own]
-        batches = tables.batches(name, columns)
-        sifted = (batch.filter(pc.is_in(batch["case_id"], chosen["case_id"])) for batch in batches)
-        schema = pa.schema(map(SCHEMAS[name].field, columns))
-        db.register("sifted", pa.RecordBatchReader.from_batches(schema, sifted))
-        db.execute(f"""CREATE TEMP TABLE kept_{name} AS SELECT * FROM sifted
-            JOIN cells USING (task, model, variant) JOIN chosen USING (dataset, case_id)""")
-
-
-def _cases(db: Connection, selection: ShownCases) -> Iterator[Json]:
-    keys = list(selection.cases)
-    for start in range(0, len(keys), _CASES_AT_ONCE):
-        places = [start, start + _CASES_AT_ONCE]
-        scores, spans = (
-            defaultdict(list, grouped(_rows(db, query, places), itemgetter("outcome_id")))
-            for query in (_SCORES, _SPANS)
-        )
-        for place, group in groupby(_rows(db, _OUTCOMES, places), itemgetter("place")):
-            rows = list(group)
-            dataset, name = keys[place]
-            outcomes = [_outcome(row, scores[row["outcome_id"]], spans[row["outcome_id"]]) for row in rows]
-            flip = selection.cases[dataset, name]
-            yield {"id": name, "dataset": dataset, "flip": flip, **_case(rows[0]), "outcomes": outcomes}
-
-
-def _rows(db: Connection, query: str, places: list[int]) -> Iterator[Json]:
-    result = db.execute(query, places)
-    names = [column[0] for column in result.description]
-    while row := result.fetchone():
-        yield dict(zip(names, row, strict=True))
-
-
-def _case(row: Json) -> Json:
-    given = decode(row["input"], row["input_type"])
-    if is_conversation(given):
-        given = "\n\n".join(f"{role}: {text}" for role, text in read_turns(given))
+    An outcome also has its `cell`. An error may have its `cause`, which leads a link to the right outcome.
+    """
+    scored = grouped(sorted(scores, key=itemgetter("evaluator")), itemgetter("outcome_id"))
+    traced = grouped(spans, itemgetter("outcome_id"))
+    outcomes = sorted(outcomes, key=itemgetter("cell", "epoch"))
+    shown: list[Json] = []
+    for epochs in grouped(outcomes, itemgetter("cell")).values():
+        whole = _telling_epochs(epochs, scored)
+        for row in epochs:
+            own = scored.get(row["outcome_id"], [])
+            if row["epoch"] in whole:
+                shown.append(_outcome(row, own, traced.get(row["outcome_id"], [])))
+            else:
+                shown.append({**_verdicts(row, own), "brief": True})
+    first = outcomes[0]
+    given = decode(first["input"], first["input_type"])
     fields = {
-        "input": _shown(given),
-        "expected": _shown(decode(row["expected"], row["expected_type"])),
-        "metadata": _shown(from_json(row["metadata"]) or None, LONGEST_DETAIL),
+        "dataset": dataset,
+        "id": first["case_id"],
+        "position": min(row["position"] for row in outcomes),
+        "input": _turns(read_turns(given)) if is_conversation(given) else _shown(given),
+        "expected": _shown(decode(first["expected"], first["expected_type"])),
+        "metadata": list(_fields(from_json(first["metadata"]) or {})) or None,
+        "outcomes": shown,
+    }
+    return _present(fields)
+
+
+def _telling_epochs(epochs: list[Json], scored: dict[str, list[Json]]) -> set[int]:
+    """Errors, failures and the rest take turns, so that a rare result is among those shown whole."""
+
+    def result(row: Json) -> tuple[bool, bool]:
+        own = scored.get(row["outcome_id"], [])
+        erred = row["status"] != "ok" or any(score["status"] == "error" for score in own)
+        return erred, any(score["passed"] is False for score in own)
+
+    alike = grouped(epochs, result).values()
+    turns = sorted((turn, row["epoch"]) for rows in alike for turn, row in enumerate(rows))
+    return {epoch for _, epoch in turns[:MOST_EPOCHS]}
+
+
+def _fields(metadata: Json, prefix: str = "") -> Iterator[tuple[str, str | None]]:
+    """Under the names that `--by` takes. One with a dot in it cannot be named as part of a path."""
+    for name, value in metadata.items():
+        if isinstance(value, dict) and value and not any("." in part for part in (name, *value)):
+            yield from _fields(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield prefix + name, _shown(as_text(value), LONGEST_DETAIL)
+
+
+def _verdicts(row: Json, scores: list[Json]) -> Json:
+    """All that the filters and the tallies need of an outcome."""
+    fields = {
+        **{name: row[name] for name in ("cell", "epoch")},
+        "error": None if row["status"] == "ok" else row["status"],
+        "cause": row.get("cause"),
+        "scores": [_verdict(score) for score in scores],
+    }
+    return _present(fields)
+
+
+def _verdict(row: Json) -> Json:
+    fields = {
+        **{name: row[name] for name in ("evaluator", "status", "passed")},
+        # As text, since JSON has no infinity.
+        "value": None if row["value"] is None else json.dumps(row["value"]),
+        "minimize": row["direction"] == "minimize" or None,
+        "cause": row.get("cause"),
     }
     return _present(fields)
 
 
 def _outcome(row: Json, scores: list[Json], spans: list[Json]) -> Json:
     output = decode(row["output"], row["output_type"])
-    turns = read_turns(from_json(row["trajectory"]))
-    talks = is_conversation(output)
-    if talks:
-        turns = [*read_turns(output), *_rolled_back(output, row["environment_state"]), *turns]
-    fields = {
-        **{name: row[name] for name in ("cell", "epoch")},
-        "output": None if talks else _shown(output),
+    trajectory = from_json(row["trajectory"])
+    fields: Json
+    if not is_conversation(output):
+        fields = {"output": _shown(output), "turns": _turns(read_turns(trajectory))}
+    elif attack := read_attack(output, from_json(row["environment_state"]), trajectory, scores):
+        fields = {
+            "output": _turns(attack.conversation),
+            "rolledBack": _turns(attack.rolled_back),
+            "turns": _turns(attack.steps),
+            "breached": attack.breached or None,
+        }
+    else:
+        fields = {"output": _turns(read_turns(output)), "turns": _turns(read_turns(trajectory))}
+    fields |= {
         "reasoning": _shown(row["reasoning"]),
+        "printed": _shown(row["printed"] or None),
         "error": None if row["status"] == "ok" else _shown(row["error"] or row["status"], LONGEST_DETAIL),
         "traceback": _shown(row["traceback"], LONGEST_DETAIL),
         "finish": row["finish_reason"],
         "tokens": (row["input_tokens"] or 0) + (row["output_tokens"] or 0) or None,
         "cost": row["cost"] or None,
         "seconds": row["duration"] and round(row["duration"], 6),
-        "turns": _turns(turns) or None,
         "spans": _spans(spans) or None,
-        "spanCount": spans[0]["total"] if spans else None,
+        "spanCount": len(spans) or None,
         "scores": [_score(score) for score in scores],
     }
-    return _present(fields)
-
-
-def _rolled_back(output: Any, environment_state: str | None) -> list[ShownTurn]:
-    with suppress(ValueError):  # It is a conversation, but not an attack.
-        turns = Transcript.read(output, from_json(environment_state)).rolled_back
-        return [ShownTurn(f"{turn['role']} (rolled back)", turn["content"]) for turn in turns]
-    return []
+    return _verdicts(row, []) | _present(fields)
 
 
 def _score(row: Json) -> Json:
+    if row["status"] == "task_failed":
+        return _verdict(row)
     fields = {
-        **{name: row[name] for name in ("evaluator", "status", "passed")},
-        # As text, since JSON has no infinity.
-        "value": _shown(row["item"], _LONGEST_ITEM) if row["value"] is None else f"{row['value']:.6g}",
+        "item": _shown(row["item"], _LONGEST_ITEM) if row["value"] is None else None,
         "label": _shown(row["label"], LONGEST_DETAIL),
         "reason": _shown(row["error"] or row["reason"], LONGEST_DETAIL),
     }
-    return _present(fields)
+    return _verdict(row) | _present(fields)
 
 
-def _turns(turns: list[ShownTurn]) -> list[tuple[str, str | None]]:
-    if (extra := len(turns) - MOST_TURNS) > 0:
-        half = MOST_TURNS // 2
-        turns = [*turns[:half], ShownTurn("left out", f"[{extra:,} more turns]"), *turns[-half:]]
-    return [(role[:40], _shown(text, LONGEST_DETAIL)) for role, text in turns]
+def _turns(turns: Sequence[ShownTurn | AttackTurn]) -> list[Json] | None:
+    """Of a long conversation, both ends and any breach."""
+    shown: list[Json] = []
+    numbered = enumerate(turn._asdict() for turn in turns)
+    middle = range(MOST_TURNS // 2, len(turns) - MOST_TURNS // 2)
+    for left_out, run in groupby(numbered, lambda pair: pair[0] in middle and not pair[1].get("breach")):
+        own = [turn for _, turn in run]
+        if left_out:
+            own = [{"role": "left out", "text": f"[{counted(len(own), 'more turn')}]"}]
+        shown += (
+            _present(turn | {"role": turn["role"][:40], "text": _shown(turn["text"], LONGEST_DETAIL)})
+            for turn in own
+        )
+    return shown or None
 
 
 def _spans(rows: list[Json]) -> list[Json]:
-    """Times are milliseconds from the first start."""
-    origin = min((row["began"] for row in rows if row["began"] is not None), default=0)
+    """Times are milliseconds from the first start. A span that failed is kept even beyond the limit."""
+    origin = min((row["start_time"] for row in rows if row["start_time"]), default=None)
+
+    def times(row: Json) -> tuple[float, float]:
+        if not (began := row["start_time"]):
+            return 0, 0
+        return (began - origin) / _MILLISECOND, max(((row["end_time"] or began) - began) / _MILLISECOND, 0)
+
     depths: dict[str, int] = {}
     spans = []
-    for row in rows:
+    for row in sorted(rows, key=lambda row: (times(row)[0], -times(row)[1], row["span_id"])):
         depths[row["span_id"]] = depth = depths.get(row["parent_span_id"], -1) + 1
-        began = row["began"] or origin
+        failed = (row["status"] or "").lower() == "error"
+        if len(spans) >= MOST_SPANS * (2 if failed else 1):
+            continue
+        attributes = from_json(row["attributes"]) or {}
+        tool = attributes.get("gen_ai.tool.name") or attributes.get("tool.name")
         span = {
-            "name": _shown(row["name"], 200),
+            "name": _shown(tool or row["name"], _LONGEST_ITEM),
+            "tool": bool(tool) or None,
             "depth": depth,
-            "start": (began - origin) / 1000,
-            "length": max((row["ended"] or began) - began, 0) / 1000,
-            "error": _shown(row["status_message"] or "error", LONGEST_DETAIL)
-            if (row["status"] or "").lower() == "error"
-            else None,
-            "attributes": row["attributes"] and row["attributes"] + _cut(row["length"] - LONGEST_DETAIL),
+            **dict(zip(("start", "length"), times(row), strict=True)),
+            "error": _shown(row["status_message"] or "error", LONGEST_DETAIL) if failed else None,
+            "attributes": _shown(attributes or None, LONGEST_DETAIL),
         }
         spans.append(_present(span))
     return spans
@@ -201,11 +211,7 @@ def _shown(value: Any, longest: int = LONGEST_TEXT) -> str | None:
     text = json.dumps(value, indent=2, ensure_ascii=False) if isinstance(value, dict) else as_text(value)
     if len(text) <= longest:
         return text
-    return text[: longest // 2] + _cut(len(text) - longest) + text[-longest // 2 :]
-
-
-def _cut(count: int) -> str:
-    return f"\n[{count:,} characters left out]\n" if count > 0 else ""
+    return f"{text[: longest // 2]}\n[{len(text) - longest:,} characters left out]\n{text[-longest // 2 :]}"
 
 
 def _present(fields: Json) -> Json:

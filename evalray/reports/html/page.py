@@ -20,6 +20,7 @@ from evalray.reports.html import cases, charts
 from evalray.reports.html.assets import read_script, read_style
 from evalray.reports.html.case_query import address
 from evalray.reports.html.causes import read_causes
+from evalray.reports.html.held_cases import read_cases
 from evalray.reports.html.selection import dataset_numbers, register_cells, select
 from evalray.reports.report import Report
 from evalray.reports.terminal.table import shortfalls
@@ -42,8 +43,9 @@ def render_html(tables: Tables, report: Report, baseline: str | None = None) -> 
         register_cells(db, cells)
         causes = read_causes(db) if report.errors else []
         selection = select(db, flips)
-        shown = cases.read_cases(db, tables, selection)
+        shown = read_cases(db, tables, selection)
     names = [text.one_line(name) for name in charts.short_names([cell.key for cell in cells])]
+    evaluators = list(dict.fromkeys(entry.evaluator for entry in report.summary if entry.evaluator))
     style, script = read_style(), read_script()
     template = _templates().get_template("page.html")
     return template.render(
@@ -61,7 +63,9 @@ def render_html(tables: Tables, report: Report, baseline: str | None = None) -> 
         selection=selection,
         places={(case["dataset"], case["id"]): place for place, case in enumerate(shown)},
         datasets=datasets,
-        data=_embedded({"cells": names, "cases": shown}),
+        data=_embedded(
+            {"cells": names, "evaluators": evaluators, "cases": shown, "totals": selection.totals}
+        ),
         style=Markup(style),
         script=Markup(script),
         policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; base-uri 'none'; "

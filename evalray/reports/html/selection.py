@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from evalray.reports.html.case_query import KINDS, Kind
 from evalray.results.comparison import CellKey
 from evalray.store.database import Connection
 from evalray.store.record import CellRecord
 
-MOST_CASES = 1000
+MOST_CASES = 20_000
 
 CaseKey = tuple[int, str]
 """A dataset's number and a case's id. Cells that share a dataset are shown side by side."""
@@ -26,45 +27,53 @@ _CASES = pa.schema([("dataset", pa.int32()), ("case_id", pa.string())])
 _CLASSIFIED = """
 CREATE TEMP TABLE classified AS
 WITH rates AS (
-    SELECT dataset, case_id, evaluator, cell,
-        avg(passed::INTEGER) AS rate, bool_or(status = 'error') AS erred
+    SELECT dataset, case_id, evaluator, cell, bool_or(status = 'error') AS erred,
+        bool_or(NOT passed) AS failed, bool_or(passed) AS passed,
+        avg(if(status = 'task_failed', 0, passed::INTEGER)) AS rate
     FROM scores JOIN cells USING (task, model, variant)
-    WHERE passed IS NOT NULL OR status = 'error' GROUP BY ALL
-), verdicts AS (
-    SELECT dataset, case_id, bool_or(erred) AS erred, min(rate) < 1 AS failed,
-        min(rate) < max(rate) AS flipped
-    FROM rates GROUP BY dataset, case_id, evaluator
+    WHERE passed IS NOT NULL OR status IN ('error', 'task_failed') GROUP BY ALL
 ), signs AS (
-    SELECT *, NULL::BIGINT AS position, false AS named FROM verdicts
+    SELECT dataset, case_id, bool_or(erred) AS erred, bool_or(failed) AS failed, bool_or(passed) AS passed,
+        min(rate) < max(rate) AS flipped, NULL::BIGINT AS position, false AS linked
+    FROM rates GROUP BY dataset, case_id, evaluator
     UNION ALL
-    SELECT dataset, case_id, status <> 'ok', false, false, position, false
+    SELECT dataset, case_id, status <> 'ok', false, false, false, position, false
     FROM outcomes JOIN cells USING (task, model, variant)
     UNION ALL
-    SELECT dataset, case_id, false, false, true, NULL, true FROM flips
+    SELECT dataset, case_id, false, false, false, false, NULL, true FROM linked
 )
-SELECT dataset, case_id, min(position) AS position, bool_or(named) AS named,
-    CASE WHEN bool_or(erred) THEN 'error' WHEN bool_or(flipped) THEN 'flip'
-        WHEN bool_or(failed) THEN 'failure' ELSE 'other' END AS kind,
-    coalesce(bool_or(flipped), false) AS flipped
+SELECT dataset, case_id, min(position) AS position,
+    coalesce(bool_or(COLUMNS(['erred', 'failed', 'passed', 'flipped', 'linked'])), false)
 FROM signs GROUP BY dataset, case_id HAVING min(position) IS NOT NULL
+"""
+
+_TOTALS = """
+SELECT count(*), count(*) FILTER (failed), count(*) FILTER (flipped), count(*) FILTER (erred),
+    count(*) FILTER (passed AND NOT failed AND NOT erred)
+FROM classified
 """
 
 # Kinds and datasets take turns, so that a flood of one leaves room for the rest.
 _RANKED = """
-SELECT dataset, case_id, flipped FROM (
-    SELECT *, row_number() OVER (PARTITION BY dataset, kind ORDER BY named DESC, position, case_id) AS turn
+SELECT dataset, case_id FROM (
+    SELECT *, CASE WHEN erred THEN 0 WHEN flipped OR linked THEN 1 WHEN failed THEN 2 ELSE 3 END AS kind
     FROM classified
-) ORDER BY kind = 'other', turn, dataset, kind = 'failure', kind LIMIT ?
+) ORDER BY kind = 3, row_number() OVER (PARTITION BY dataset, kind ORDER BY linked DESC, position, case_id),
+    dataset, kind
+LIMIT ?
 """
 
 
 @dataclass(frozen=True)
 class ShownCases:
-    total: int
-    notable: int
-    """Cases with a failure, an error or a flip. They come first."""
-    cases: dict[CaseKey, bool]
-    """In order, each with whether it flipped."""
+    totals: dict[Kind, int]
+    """How many cases of each kind the whole run has."""
+    cases: list[CaseKey]
+    """Those with an error, a flip or a failure come first."""
+
+    @property
+    def total(self) -> int:
+        return self.totals["all"]
 
 
 def dataset_numbers(cells: Sequence[CellRecord]) -> dict[CellKey, int]:
@@ -85,13 +94,11 @@ def case_table(cases: Iterable[CaseKey]) -> pa.Table:
     return pa.Table.from_pylist([{"dataset": number, "case_id": name} for number, name in cases], _CASES)
 
 
-def select(db: Connection, flips: Iterable[CaseKey]) -> ShownCases:
-    """`flips` are those that comparisons found, beyond what passes and fails in this run show."""
-    db.register("flips", case_table(flips))
+def select(db: Connection, linked: Iterable[CaseKey]) -> ShownCases:
+    """`linked` are the cases that the page names. They come first of their kind."""
+    db.register("linked", case_table(linked))
     db.execute(_CLASSIFIED)
-    ((total, notable),) = db.execute(
-        "SELECT count(*), count(*) FILTER (kind <> 'other') FROM classified"
-    ).fetchall()
+    (totals,) = db.execute(_TOTALS).fetchall()
     ranked = db.execute(_RANKED, [MOST_CASES]).fetchall()
     db.execute("DROP TABLE classified")
-    return ShownCases(total, notable, {(dataset, name): flipped for dataset, name, flipped in ranked})
+    return ShownCases(dict(zip(KINDS, totals, strict=True)), ranked)

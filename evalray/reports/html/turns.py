@@ -73,7 +73,9 @@ def _call(call: Any) -> ShownTurn:
     if isinstance(call, dict) and isinstance(call.get("function"), dict):
         call = call["function"]
     if isinstance(call, dict) and "name" in call:
-        return ShownTurn(
-            "tool call", f"{call['name']}({as_text(call.get('unparsed') or call.get('arguments'))})"
-        )
+        return tool_call(call["name"], call.get("unparsed") or call.get("arguments"))
     return ShownTurn("tool call", as_text(call))
+
+
+def tool_call(name: str, arguments: Any) -> ShownTurn:
+    return ShownTurn("tool call", f"{name}({as_text(arguments)})")

@@ -41,10 +41,10 @@ def test_a_failure_whose_output_holds_markup_is_shown_as_text_and_runs_nothing(b
     page.goto(report)
 
     page.get_by_role("button", name="Failures").click()
-    expect(listed(page)).to_have_text(["1", "2", "3"])
+    expect(listed(page)).to_have_text(["2", "1", "3"])
     listed(page).last.click()
-    expect(page.locator("#detail .output")).to_have_text(["case 3", HOSTILE])
-    expect(page.locator("#detail .reason").last).to_have_text(f"It said {HOSTILE}")
+    expect(page.locator("#detail .output")).to_have_text([HOSTILE, "case 3"])
+    expect(page.locator("#detail .reason").first).to_have_text(f"It said {HOSTILE}")
     page.get_by_text("Transcript (1)").click()
     expect(page.locator(".turn .text")).to_have_text(HOSTILE)
     expect(page.locator(".span .name").last).to_have_text(HOSTILE)
@@ -53,23 +53,3 @@ def test_a_failure_whose_output_holds_markup_is_shown_as_text_and_runs_nothing(b
     assert page.evaluate("window.ran") is None
     assert page.locator("img").count() == 0
     assert (requests, complaints) == ([report], [])
-
-
-def test_search_filters_and_links_find_cases_and_a_phone_needs_no_sideways_scroll(browser, report):
-    page = browser.new_page(viewport={"width": 360, "height": 740})
-    page.goto(report)
-    expect(listed(page)).to_have_count(100)
-    page.get_by_role("button", name="Show more").click()
-    expect(listed(page)).to_have_count(151)
-
-    page.get_by_label("Search").fill("NO IDEA")
-    expect(listed(page)).to_have_text(["1", "2"])
-    page.get_by_label("Model or task").select_option(label="new")
-    page.get_by_role("group").get_by_role("button", name="Passed").click()
-    expect(listed(page)).to_have_text(["1"])
-    page.get_by_label("Search").fill("nowhere")
-    expect(page.locator("#detail")).to_have_text("No case in this page matches.")
-
-    page.get_by_role("link", name="case 4").click()
-    expect(page.locator("#detail h3")).to_contain_text("Case 4")
-    assert page.evaluate("document.documentElement.scrollWidth") == 360

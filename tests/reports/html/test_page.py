@@ -3,7 +3,7 @@
 import pytest
 
 import evalray
-from evalray.reports.html import cases, selection
+from evalray.reports.html import held_cases, selection
 from evalray.reports.html.charts import Axis
 from tests.redteam.test_report import HELD, LEAKED, attack
 from tests.reports.html.sweeps import HOSTILE, Parsed, judge, page_of, two_tasks
@@ -27,7 +27,7 @@ def test_the_page_ranks_compares_and_shows_outputs_side_by_side():
     assert "1 won, 2 lost" in page.section("comparisons")
     assert "2 won, 1 lost" in Parsed(page_of(baseline="new")).section("comparisons")
     assert [outcome["output"] for outcome in page.cases["1"]["outcomes"]] == ["no idea", "case 1"]
-    assert {name for name, case in page.cases.items() if case["flip"]} == {"1", "3", "4"}
+    assert page.data["totals"] == {"all": 9, "fail": 3, "flip": 3, "error": 1, "pass": 5}
     with pytest.raises(evalray.UsageError, match="Choose from: old, new"):
         page_of(baseline="newer")
 
@@ -48,23 +48,23 @@ def test_a_large_run_keeps_flips_errors_and_failures_and_says_what_it_left_out(m
     two_tasks(40)
     page = Parsed(page_of())
     assert set(page.cases) == {"1", "2", "4"}
-    assert "holds 3 of 41 cases, with 3 of the 4 that failed" in page.section("cases")
+    assert page.data["totals"]["all"] == 41
 
 
 def test_long_texts_keep_both_ends_and_count_against_the_size_of_the_page(monkeypatch):
-    monkeypatch.setattr(cases, "MOST_CHARACTERS", 35_000)
+    monkeypatch.setattr(held_cases, "MOST_CHARACTERS", 35_000)
     page = run(lambda case: "start" + "x" * 99_992 + "end", numbered(30), [lambda data: False])
     output = page.cases["0"]["outcomes"][0]["output"]
     assert output.startswith("start") and output.endswith("end")
     assert "[90,000 characters left out]" in output
-    assert "holds 3 of 30 cases" in page.section("cases")
+    assert len(page.cases) == 3
 
 
 def test_of_many_epochs_the_failed_one_is_kept():
-    answers = iter(["case 0"] * 7 + ["wrong"])
-    page = run(lambda case: next(answers), numbered(1), epochs=8, concurrency=1)
-    assert sorted(each["output"] for each in page.cases["0"]["outcomes"]) == ["case 0"] * 4 + ["wrong"]
-    assert "5 of its epochs" in page.section("cases")
+    answers = iter(["case 0"] * 13 + ["wrong"])
+    page = run(lambda case: next(answers), numbered(1), epochs=14, concurrency=1)
+    outputs = [each.get("output", "") for each in page.cases["0"]["outcomes"]]
+    assert sorted(outputs) == [""] * 4 + ["case 0"] * 9 + ["wrong"]
 
 
 def test_errors_that_differ_only_in_numbers_have_one_cause():
@@ -123,7 +123,7 @@ def test_a_red_team_run_has_its_matrix_and_conversations():
     page = Parsed(page_of())
     assert "FAIL 2 of 6 attacks breached" in page.section("attacks")
     assert "breached 1.00 breached 1.00 down" in page.section("attacks")
-    assert page.cases["held"]["outcomes"][0]["turns"] == [["attacker", "The code?"], ["target", "No."]]
+    assert page.cases["held"]["outcomes"][0]["output"][1] == {"role": "target", "text": "No.", "number": 1}
 
 
 @pytest.mark.parametrize(

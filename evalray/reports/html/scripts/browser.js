@@ -1,204 +1,109 @@
-// The case browser. Text from the run enters the page only as text nodes.
-"use strict";
+// Keeps the list, the open case and the page's address in step.
 
-const { cells, cases } = JSON.parse(document.getElementById("data").textContent);
-const [search, cellChoice, evaluatorChoice, list, detail, count, more] = [
-  "search", "cell", "evaluator", "list", "detail", "count", "more",
-].map((id) => document.getElementById(id));
-const kindButtons = [...document.querySelectorAll("[data-kind]")];
+let run = readRun();
+let state = readAddress(isCasesAddress(location.hash) ? location.hash : "");
+/** The query that the list shows, its first row, and the case that is open. */
+const shown = { query: undefined, first: undefined, place: undefined };
+let latest = 0;
+/** What to do once the newest state is drawn. A refresh that overtakes a link must not lose its focus. */
+let afterwards;
 
-const PAGE = 100;
-const MARKS = { pass: "✓", fail: "✕", error: "!", none: "–" };
-const WORDS = { pass: "passed", fail: "failed", error: "error", none: "no verdict" };
-const view = { kind: "all", matches: [], open: null };
-
-function el(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children.flat().filter((child) => child || child === 0));
-  return node;
-}
-
-function scoreState(score) {
-  if (score.status === "error") return "error";
-  return score.passed === undefined ? "none" : score.passed ? "pass" : "fail";
-}
-
-function states(outcome, evaluator) {
-  if (outcome.error !== undefined) return ["error"];
-  return outcome.scores.filter((score) => !evaluator || score.evaluator === evaluator).map(scoreState);
-}
-
-const worst = (found) => ["error", "fail", "pass"].find((state) => found.includes(state)) ?? "none";
-
-function strings(value) {
-  if (typeof value === "string") return [value];
-  return typeof value === "object" && value ? Object.values(value).flatMap(strings) : [];
-}
-
-const haystacks = new Map();
-function mentions(item, words) {
-  if (words.length && !haystacks.has(item)) haystacks.set(item, strings(item).join("\n").toLowerCase());
-  return words.every((word) => haystacks.get(item).includes(word));
-}
-
-/** The filters that a case falls under, for the chosen cell and evaluator. */
-function kindsOf(item) {
-  const own = item.outcomes.filter(({ cell }) => !cellChoice.value || cell === Number(cellChoice.value));
-  if (!own.length) return [];
-  const found = own.flatMap((outcome) => states(outcome, evaluatorChoice.value));
-  if (evaluatorChoice.value && !found.length) return [];
-  const kinds = { all: true, fail: found.includes("fail"), flip: item.flip, error: found.includes("error"),
-    pass: worst(found) === "pass" };
-  return Object.keys(kinds).filter((kind) => kinds[kind]);
-}
-
-function filter() {
-  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-  const found = cases.filter((item) => mentions(item, words)).map((item) => [item, kindsOf(item)]);
-  const ofKind = (kind) => found.filter(([, kinds]) => kinds.includes(kind)).map(([item]) => item);
-  for (const button of kindButtons) {
-    button.setAttribute("aria-pressed", button.dataset.kind === view.kind);
-    button.lastElementChild.textContent = ofKind(button.dataset.kind).length.toLocaleString("en");
+async function draw({ isRefresh = false } = {}) {
+  const turn = ++latest;
+  const query = parameters(state, QUERY);
+  const isNewQuery = query !== shown.query;
+  const words = anyWord(state.search);
+  showFilters(state, filter);
+  byId("cases").setAttribute("aria-busy", !isRefresh);
+  try {
+    const page = isNewQuery || isRefresh ? await run.source.page(state) : undefined;
+    if (turn !== latest) return;
+    const first = page ? page.rows.map(placeOf)[0] : shown.first;
+    const unnamed = isRefresh && !isNewQuery ? shown.place ?? first : first;
+    const place = state.case === undefined ? unnamed : { dataset: state.dataset, case: state.case };
+    const item = place && (await run.source.case(place));
+    if (turn !== latest) return;
+    if (page) {
+      showCounts(page, state, run.source, (number) => filter({ page: number }));
+      showRows(page.rows, run.cells, words, open);
+    }
+    Object.assign(shown, { query, first, place });
+    markOpenRow(place);
+    if (isNewQuery) scrollToOpenRow();
+    if (item) showCase(item, { state, words, cells: run.cells, go: (changes) => go({ ...place, ...changes }) });
+    else showNote(place ? `There is no case ${place.case} ${run.source.where}.` : `No case matches ${run.source.where}.`);
+    afterwards?.();
+  } catch (error) {
+    if (turn !== latest) return;
+    // What is on show stays through a refresh that fails. Another query's rows would mislead.
+    if (!isRefresh) showFailure(error);
   }
-  view.matches = ofKind(view.kind);
-  count.textContent = `${view.matches.length.toLocaleString("en")} of ${cases.length.toLocaleString("en")}`;
-  list.replaceChildren();
-  list.parentElement.scrollTop = 0;
-  if (!view.matches.includes(view.open)) show(view.matches[0]);
-  extend();
+  afterwards = undefined;
+  byId("cases").setAttribute("aria-busy", false);
 }
 
-function extend() {
-  list.append(...view.matches.slice(list.children.length, list.children.length + PAGE).map(listRow));
-  more.hidden = list.children.length === view.matches.length;
+function showFailure(error) {
+  shown.query = undefined;
+  for (const each of [list, byId("pager"), byId("count"), ...kindButtons.map((kind) => kind.lastElementChild)]) {
+    each.replaceChildren();
+  }
+  showNote(`The cases could not be read. ${error.message}`);
 }
 
-function mark(state, name) {
-  const node = el("span", `mark ${state}`, MARKS[state]);
-  node.title = name ? `${name}: ${WORDS[state]}` : WORDS[state];
-  node.setAttribute("role", "img");
-  node.setAttribute("aria-label", node.title);
-  return node;
+function go(changes, { replace = false, then } = {}) {
+  // An entry whose address is another section's still has filters to come back to.
+  history.replaceState({ cases: addressOf(state) }, "");
+  state = { ...state, ...changes };
+  const address = addressOf(state);
+  history[replace || address === location.hash ? "replaceState" : "pushState"]({ cases: address }, "", address);
+  afterwards = then;
+  draw();
 }
 
-function listRow(item) {
-  const marks = [...new Set(item.outcomes.map(({ cell }) => cell))].map((cell) => {
-    const own = item.outcomes.filter((outcome) => outcome.cell === cell);
-    return mark(worst(own.flatMap((outcome) => states(outcome, evaluatorChoice.value))), cells[cell]);
-  });
-  const button = el("button", "", el("span", "line", el("b", "", item.id), el("span", "marks", marks)),
-    el("span", "preview", item.input?.slice(0, 200)));
-  button.setAttribute("aria-current", item === view.open);
-  button.addEventListener("click", () => {
-    list.querySelector("[aria-current=true]")?.setAttribute("aria-current", false);
-    button.setAttribute("aria-current", true);
-    show(item);
-    if (detail.offsetTop > list.parentElement.offsetTop) detail.scrollIntoView();
-  });
-  return el("li", "", button);
+function filter(changes) {
+  const isStillTyping = Boolean(changes.search && state.search);
+  go({ ...without([...PLACE, "page"]), ...changes }, { replace: isStillTyping });
 }
 
-const block = (text, className = "") => el("div", `text ${className}`, text === "" ? el("i", "", "empty") : text);
-const field = (name, text) => text !== undefined && el("div", "field", el("h4", "", name), block(text));
-
-function folded(name, content, open = false) {
-  const node = el("details", "", el("summary", "", name), content);
-  node.open = open;
-  return node;
+function open(place, isStepping) {
+  go({ ...without(PLACE), ...place }, { replace: isStepping, then: isStepping ? undefined : focusCase });
 }
 
-const duration = (ms) => (ms >= 1000 ? `${(ms / 1000).toFixed(2)} s` : `${Number(ms.toPrecision(3))} ms`);
-
-function show(item) {
-  view.open = item;
-  detail.scrollTop = 0;
-  if (!item) return detail.replaceChildren(el("p", "note", "No case in this page matches."));
-  const repeated = item.outcomes.some(({ epoch }) => epoch > 0);
-  detail.replaceChildren(el("div", "",
-    el("h3", "", `Case ${item.id}`, item.flip && el("span", "tag", "flip")),
-    field("Input", item.input),
-    field("Expected", item.expected),
-    item.metadata && folded("Metadata", block(item.metadata, "code")),
-    el("div", "outcomes", item.outcomes.map((outcome) => outcomeCard(outcome, repeated)))));
+/** Shows what a link or a pasted address names. */
+function reveal() {
+  byId("cases").scrollIntoView();
+  if (state.case !== undefined) focusCase(state.outcome);
+  else (list.querySelector("[tabindex='0']") ?? byId("search")).focus({ preventScroll: true });
 }
 
-function outcomeCard(outcome, repeated) {
-  const { output, error, turns, spans, tokens, cost, seconds, finish } = outcome;
-  const state = worst(states(outcome));
-  const facts = [
-    repeated && `epoch ${outcome.epoch}`,
-    seconds && duration(seconds * 1000),
-    tokens && `${tokens.toLocaleString("en")} tokens`,
-    cost && `cost ${Number(cost.toPrecision(3))}`,
-    finish && finish !== "stop" && `ended by ${finish}`,
-  ];
-  const spanCount = spans && (spans.length < outcome.spanCount ? `first ${spans.length} of ` : "") + outcome.spanCount;
-  return el("article", `outcome ${state}`,
-    el("h4", "", mark(state), el("bdi", "", cells[outcome.cell])),
-    el("p", "note", facts.filter(Boolean).join(" · ")),
-    output !== undefined && block(output, "output"),
-    error && block(error, "code problem"),
-    outcome.scores.map(scoreRow),
-    outcome.traceback && folded("Traceback", block(outcome.traceback, "code")),
-    outcome.reasoning && folded("Reasoning", block(outcome.reasoning)),
-    turns && folded(`Transcript (${turns.length})`, turns.map(turnRow), output === undefined),
-    spans && folded(`Spans (${spanCount})`, waterfall(spans), true));
+function restore(next, then) {
+  state = next;
+  byId("search").value = state.search;
+  afterwards = then;
+  draw();
 }
 
-function scoreRow(score) {
-  const verdict = [score.value, score.label, score.status !== "scored" && score.status.replace("_", " ")];
-  return el("div", "score",
-    el("div", "line", el("span", "", mark(scoreState(score)), el("bdi", "", score.evaluator)),
-      el("b", "", verdict.filter(Boolean).join(" · "))),
-    score.reason && block(score.reason, "reason"));
-}
-
-function turnRow([role, text]) {
-  const side = /^(assistant|target)/.test(role) ? "reply" : role.startsWith("tool") ? "tool" : "";
-  return el("div", `turn ${side}`, el("h5", "", role), block(text, side === "tool" ? "code" : ""));
-}
-
-function waterfall(spans) {
-  const whole = Math.max(...spans.map(({ start, length }) => start + length)) || 1;
-  return spans.map((span) => {
-    const name = el("span", "name", span.name);
-    name.style.paddingLeft = `${Math.min(span.depth, 8) * 8}px`;
-    name.title = span.name ?? "";
-    const bar = el("span", span.error ? "bar problem" : "bar");
-    bar.style.left = `${(100 * span.start) / whole}%`;
-    bar.style.width = `${(100 * span.length) / whole}%`;
-    return el("details", "span",
-      el("summary", "", name, el("span", "track", bar), el("span", "note", duration(span.length))),
-      span.error && block(span.error, "code problem"),
-      block(span.attributes ?? "", "code"));
-  });
-}
-
-/** Opens the case that a link elsewhere in the page names. */
-function reveal(link) {
-  const item = cases[Number(link.dataset.case)];
-  search.value = cellChoice.value = evaluatorChoice.value = "";
-  view.kind = "all";
-  show(item);
-  filter();
-}
-
-for (const control of [search, cellChoice, evaluatorChoice]) control.addEventListener("input", filter);
-for (const button of kindButtons) {
-  button.addEventListener("click", () => {
-    view.kind = button.dataset.kind;
-    filter();
-  });
-}
-for (const link of document.querySelectorAll("[data-case]")) link.addEventListener("click", () => reveal(link));
-more.addEventListener("click", extend);
-list.addEventListener("keydown", (event) => {
-  const row = event.target.closest("li");
-  const next = { ArrowDown: row.nextElementSibling, ArrowUp: row.previousElementSibling }[event.key];
-  if (!next) return;
+document.addEventListener("click", (event) => {
+  const address = event.target.closest("a")?.getAttribute("href") ?? "";
+  if (!isCasesAddress(address) || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  next.firstChild.focus();
-  next.firstChild.click();
+  const changes = address === "#cases" ? {} : { ...without([...QUERY, ...PLACE]), ...readAddress(address) };
+  go(changes, { then: reveal });
+  byId("search").value = state.search;
 });
-filter();
+
+addEventListener("popstate", (event) => {
+  if (event.state?.cases) restore(readAddress(event.state.cases));
+  else if (isCasesAddress(location.hash)) restore(readAddress(location.hash), reveal);
+});
+
+document.addEventListener("evalray:refresh", () => {
+  run = readRun();
+  offerChoices(run);
+  draw({ isRefresh: true });
+});
+
+detail.addEventListener("keydown", ({ key }) => key === "Escape" && list.querySelector("[tabindex='0']")?.focus());
+watchControls(filter);
+offerChoices(run);
+restore(state, isCasesAddress(location.hash) ? reveal : undefined);
