@@ -79,6 +79,14 @@ CREATE OR REPLACE TABLE current_spans AS
 """
 
 
+class RowsMoved(StoreError):
+    """A writer has put rows where a reader that opened the run earlier cannot find them."""
+
+    @classmethod
+    def of(cls, folder: Folder) -> "RowsMoved":
+        return cls(f"{folder.uri} lost rows while it was being read. Open it again.")
+
+
 class Index:
     """The key columns of every stored row, with the file and offset of each, in DuckDB."""
 
@@ -165,9 +173,12 @@ class Index:
     def identities(self, selection: Selection) -> list[tuple[Any, ...]]:
         """What the selected rows are, even if their file has gone."""
         table = selection.file.table
-        number = next(number for number, file in self.files.items() if file == selection.file)
+        # Another thread may be refreshing the index.
+        number = next((number for number, file in self.files.copy().items() if file == selection.file), -1)
         query = f"SELECT {', '.join(IDENTITY[table])} FROM {table} WHERE file = {number} ORDER BY file_row"
         found = self.db.cursor().execute(query).fetchall()
+        if not found:
+            raise RowsMoved.of(self.folder)
         return [found[row] for row in selection.rows]
 
     def spent(self) -> tuple[int, float]:

@@ -25,6 +25,10 @@ class Selection:
     data: bytes | None = field(default=None, repr=False)
     """The file's content, if it has been fetched."""
 
+    def part(self, places: Offsets) -> "Selection":
+        positions = None if self.positions is None else self.positions[places]
+        return replace(self, rows=self.rows[places], positions=positions)
+
     def scan(self, folder: Folder, columns: list[str] | None = None) -> Iterator[pa.Table]:
         done = 0
         for table in folder.scan(self.file.path, self.rows, columns, data=self.data):

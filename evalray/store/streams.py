@@ -33,8 +33,10 @@ class Stream:
 
 
 @contextmanager
-def streaming(streams: Mapping[str, Stream]) -> Iterator[database.Connection]:
-    with database.connect() as connection:
+def streaming(
+    streams: Mapping[str, Stream], db: "database.Connection | None" = None
+) -> Iterator[database.Connection]:
+    with db.cursor() if db else database.connect() as connection:
         for name, stream in streams.items():
             connection.register(name, stream)
         try:

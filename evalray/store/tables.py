@@ -1,18 +1,18 @@
 """Reads the current rows of a run, finished or not. Nothing here changes the folder."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from evalray.core.errors import StoreError, UsageError
+from evalray.core.errors import UsageError
 from evalray.store import database, named
 from evalray.store.folder import DamagedFile, FileGone, Folder
-from evalray.store.index import Index
+from evalray.store.index import Index, RowsMoved
 from evalray.store.layout import IDENTITY, TableFile, files_in, identities, table_files
 from evalray.store.parallel import for_each
 from evalray.store.record import RunRecord, read_record
@@ -45,6 +45,18 @@ class Tables:
         self._index: Index | None = None
         self._current: dict[str, list[Selection]] = {}
         self._damaged: list[str] = []
+        self._has_passed_index = False
+
+    def refreshed(self) -> "Tables":
+        """The rows as they stand now. Of a running run, only the files that are new are read.
+
+        These tables stay as they are, but can no longer follow rows that a writer moves: they raise instead.
+        """
+        later = Tables(self.folder)
+        # An index is passed on once, since a refresh that failed may have left it without some rows.
+        index, self._has_passed_index = None if self._has_passed_index else self._index, True
+        later._resolve(index)
+        return later
 
     @property
     def record(self) -> RunRecord:
@@ -86,23 +98,41 @@ class Tables:
     def find(
         self, name: str, column: str, values: Sequence[str], columns: Sequence[str] | None = None
     ) -> Iterator[dict[str, Any]]:
-        """The rows with one of `values` in `column`. Of a finished run, little else is read."""
+        return (row for batch in self.matching(name, column, values, columns) for row in batch.to_pylist())
+
+    def matching(
+        self, name: str, column: str, values: Sequence[str], columns: Sequence[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """The rows with one of `values` in `column`. Of the other columns, little else is read."""
         import pyarrow.compute as pc
 
         self._prepare()
         wanted, chosen = pa.array(values, pa.string()), _schema(name, columns).names
-        if self._index is not None or (name == "scores" and self._spread_file()):
-            for batch in self.batches(name, chosen):
-                yield from batch.filter(pc.is_in(batch[column], wanted)).to_pylist()
-            return
-        for file in self._published[name] if values else ():
-            found = [
-                pc.is_in(each[column], wanted).to_numpy() for each in self._scan_published(file, [column])
-            ]
-            if len(rows := np.flatnonzero(np.concatenate(found) if found else [])):
-                yield from (
-                    row for each in self._scan_published(file, chosen, rows) for row in each.to_pylist()
-                )
+        read = list(dict.fromkeys([*chosen, column]))
+
+        def hits(keys: Iterator[pa.Table]) -> Any:
+            return np.flatnonzero(
+                np.concatenate([pc.is_in(each[column], wanted).to_numpy() for each in keys])
+            )
+
+        def narrowed(selection: Selection) -> Selection:
+            with suppress(FileGone):  # Its rows will be searched for whole.
+                return selection.part(hits(selection.scan(self.folder, [column])))
+            return selection
+
+        def published(file: TableFile) -> Iterator[pa.Table]:
+            if len(rows := hits(self._scan_published(file, [column]))):
+                yield from self._scan_published(file, read, rows)
+
+        if name == "scores" and self._spread_file():
+            found = self.batches(name, read)
+        elif self._index is None:
+            found = _batches_of(each for file in self._published[name] for each in published(file))
+        else:
+            parts = map(narrowed, fetched(self.folder, self._current[name]))
+            found = _batches_of(self._scan_selected(name, read, (each for each in parts if len(each.rows))))
+        for batch in found if values else ():
+            yield batch.filter(pc.is_in(batch[column], wanted)).select(chosen)
 
     def connect(self) -> "DuckDBPyConnection":
         """A new DuckDB connection with the views `outcomes`, `scores` and `spans`."""
@@ -117,12 +147,17 @@ class Tables:
                 connection.register(name, self._stream_of(name))
         return connection
 
-    def stream(self, columns: Mapping[str, Sequence[str]]) -> AbstractContextManager["DuckDBPyConnection"]:
-        """As `connect`, with only these tables and columns. Nothing is read ahead, so memory stays flat."""
+    def stream(
+        self, columns: Mapping[str, Sequence[str]], db: "DuckDBPyConnection | None" = None
+    ) -> AbstractContextManager["DuckDBPyConnection"]:
+        """As `connect`, with only these tables and columns. Nothing is read ahead, so memory stays flat.
+
+        The views are made in a new database, or in a new cursor of `db`.
+        """
         self._prepare()
         if "scores" in columns:
             self._spread_file()
-        return streaming({name: self._stream_of(name, chosen) for name, chosen in columns.items()})
+        return streaming({name: self._stream_of(name, chosen) for name, chosen in columns.items()}, db)
 
     def _stream_of(self, name: str, columns: Sequence[str] | None = None) -> Stream:
         return Stream(_schema(name, columns), lambda: self.batches(name, columns))
@@ -161,9 +196,9 @@ class Tables:
             self._open(read_record(self.folder))
         self._resolve()
 
-    def _resolve(self) -> None:
+    def _resolve(self, index: Index | None = None) -> None:
         if self.stored.status != "finished" and self._index is None:
-            index = Index(self.folder)
+            index = index or Index(self.folder)
             self._damaged = sorted(index.refresh())
             index.resolve(self.stored)
             self._current = {name: index.current(name) for name in SCHEMAS}
@@ -174,9 +209,15 @@ class Tables:
         if self._index is None:
             for file in self._published[name]:
                 yield from self._scan_published(file, columns)
-            return
+        else:
+            yield from self._scan_selected(name, columns, fetched(self.folder, self._current[name]))
+
+    def _scan_selected(
+        self, name: str, columns: list[str], chosen: Iterable[Selection]
+    ) -> Iterator[pa.Table]:
+        assert self._index is not None
         lost: _Lost = {}
-        for selection in fetched(self.folder, self._current[name]):
+        for selection in chosen:
             done = 0
             try:
                 for table in selection.scan(self.folder, columns):
@@ -207,7 +248,7 @@ class Tables:
                 except (FileGone, DamagedFile):
                     continue
         if lost:
-            raise StoreError(f"{self.folder.uri} lost rows while it was being read. Open it again.")
+            raise RowsMoved.of(self.folder)
 
     def _claim(self, file: TableFile, columns: list[str], lost: _Lost) -> Iterator[pa.Table]:
         if not lost:

@@ -4,6 +4,7 @@ import pytest
 
 from evalray.core.errors import UsageError
 from evalray.store.folder import Folder
+from evalray.store.index import RowsMoved
 from evalray.store.schema import SCHEMAS
 from evalray.store.summary import SUMMARY
 from evalray.store.tables import Tables
@@ -74,3 +75,34 @@ def test_an_unknown_table_or_column_lists_the_known_ones(tmp_path):
 def test_the_manual_names_every_column():
     named = set(re.findall(r"`(\w+)`", (ROOT / "docs/reference/format.md").read_text()))
     assert {name for schema in (*SCHEMAS.values(), SUMMARY) for name in schema.names} - named == set()
+
+
+def test_a_refresh_reads_only_new_files_and_leaves_the_earlier_tables_as_they_were(tmp_path, monkeypatch):
+    Launch(cases=numbered(2)).run(tmp_path, finish=False)
+    earlier = Tables(Folder(tmp_path))
+    assert rows(earlier, "outcomes", "case_id") == [("c0",), ("c1",)]
+    old = set(earlier.folder.files("parts"))
+    Launch(cases=numbered(3)).run(tmp_path, finish=False)
+    scanned, scan = [], earlier.folder.scan
+    monkeypatch.setattr(
+        earlier.folder, "scan", lambda path, *a, **k: scanned.append(path) or scan(path, *a, **k)
+    )
+
+    later = earlier.refreshed()
+    assert {path for path in scanned if path.startswith("parts/")} == set(earlier.folder.files("parts")) - old
+    assert rows(later, "outcomes", "case_id") == [("c0",), ("c1",), ("c2",)]
+    assert rows(earlier, "outcomes", "case_id") == [("c0",), ("c1",)]
+
+
+def test_rows_are_found_after_a_writer_has_moved_them_and_outdated_tables_say_that_they_lost_them(tmp_path):
+    Launch(cases=numbered(4)).run(tmp_path, finish=False)
+    tables = Tables(Folder(tmp_path))
+    wanted = [{"output": "v1:q2", "position": 2}]
+    assert list(tables.find("outcomes", "case_id", ["c2"], ["output", "position"])) == wanted
+    Launch(cases=numbered(4)).run(tmp_path)
+    assert list(tables.find("outcomes", "case_id", ["c2"], ["output", "position"])) == wanted
+
+    Launch(cases=numbered(5)).run(tmp_path, finish=False)
+    assert len(tables.refreshed().read("outcomes")) == 5
+    with pytest.raises(RowsMoved):
+        tables.read("outcomes")
