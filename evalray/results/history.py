@@ -1,6 +1,6 @@
 """The runs in a folder, each with its models, tags and headline scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -67,11 +67,11 @@ def find_runs(location: str) -> dict[str, Folder]:
     return {path or _own_name(folder): folder for path, folder in found.items()}
 
 
-def read_run(name: str, folder: Folder) -> StoredRun:
+def read_run(name: str, folder: Folder, open_tables: Callable[[Folder], Tables] = Tables) -> StoredRun:
     """Reads no rows of a finished run whose stored summary will do. Damage is a `problem`, not an error."""
     record = None
     try:
-        tables = Tables(folder)
+        tables = open_tables(folder)
         record = tables.stored
         summary = current_summary(tables)
         record = tables.record

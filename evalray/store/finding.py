@@ -55,6 +55,11 @@ def run_folders(location: str) -> dict[str, Folder]:
     return {path: root.below(path) for path in paths}
 
 
+def searched_folder(location: str) -> Folder:
+    """The folder itself, or the part of a glob before its first wildcard."""
+    return _split(location)[0]
+
+
 def is_glob(location: str) -> bool:
     return bool(_split(location)[1])
 
