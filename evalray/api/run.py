@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -284,15 +284,26 @@ class Run:
         return notebook.report_html(build_report(Tables(self._folder)))
 
     def score(
-        self, evaluators: Any, *, sample: int | None = None, seed: int = 0, **options: Unpack[RunOptions]
+        self,
+        evaluators: Any = (),
+        *,
+        tasks: str | Sequence[str] | None = None,
+        remove: str | Sequence[str] | None = None,
+        model_roles: Mapping[str, Any] | None = None,
+        sample: int | None = None,
+        seed: int = 0,
+        **options: Unpack[RunOptions],
     ) -> Scoring:
         """Scores the stored outcomes that lack a current score, with no call to the task.
+
+        `tasks` limits it to some tasks or groups, by name or glob. `remove` takes away evaluators that
+        were added in this way. The `grader` in `model_roles` is the model of each judge that names none.
 
         `sample` scores only that many, drawn by `seed`. `rerun` redoes current scores too. Here
         `timeout` and `retries` apply to the evaluators.
         """
         from evalray.engine.driver import rescore
-        from evalray.evaluators.registry import get_evaluator
+        from evalray.tasks.roles import graded_evaluator, only_grader
 
         policy, given = make_policy(options), given_options(options)
         for name in given:
@@ -300,12 +311,14 @@ class Run:
                 raise UsageError(f"{name} has no meaning when a stored run is scored. Leave it out.")
         if sample is not None:
             check_count("sample", sample)
-        chosen = tuple(map(get_evaluator, one_or_many(evaluators)))
-        if not chosen:
+        grader = only_grader(model_roles)
+        chosen = tuple(graded_evaluator(each, grader) for each in one_or_many(evaluators))
+        if not (chosen or remove):
             raise UsageError("There is nothing to score with. Give at least one evaluator.")
         check_evaluator_names(chosen)
         if limits := {name: given[name] for name in ("timeout", "retries") if name in given}:
             chosen = tuple(evaluator.with_options(**limits) for evaluator in chosen)
         with display() as observer:
-            done = rescore(self._location, chosen, policy, observer, sample=sample, seed=seed)
+            names: Any = {"tasks": one_or_many(tasks), "remove": one_or_many(remove)}
+            done = rescore(self._location, chosen, policy, observer, sample=sample, seed=seed, **names)
         return Scoring(run=self, **{name: value for name, value in vars(done).items() if name != "path"})

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from evalray.reports.formats import SUFFIXES, format_of, write_report
 from evalray.reports.gates import verdict_sentence
 from evalray.reports.report import Report, build_report
 from evalray.results.gates import GateReport, Gates, check
+from evalray.results.kept import of_models
 from evalray.results.view import View
 from evalray.store.folder import Folder
 from evalray.store.layout import SUMMARY
@@ -40,15 +41,24 @@ class Outputs:
                 check_writable(file)
 
     def publish(
-        self, path: str, gates: Gates, view: View | None = None, *, just_finished: bool = False
+        self,
+        path: str,
+        gates: Gates,
+        view: View | None = None,
+        *,
+        just_finished: bool = False,
+        models: Collection[str] | None = None,
     ) -> tuple[Report, GateReport | None]:
-        """The stored summary of a run that has `just_finished` is current, and saves reading every row."""
+        """The stored summary of a run that has `just_finished` is current, and saves reading every row.
+
+        Gates hold only for `models`, if they are given.
+        """
         tables, view = Tables(Folder(path)), view or View()
         is_current = just_finished and tables.stored.status == "finished"
         summary = summary_entries(tables.folder.read_table(SUMMARY)) if is_current else None
         report = build_report(tables, view, summary)
         try:
-            checked = check(tables, gates, view) if gates else None
+            checked = check(of_models(tables, models), gates, view) if gates else None
         except UsageError:
             # Scores are shown, but no file is written: one without its gates would look like a pass.
             if self.format == "table":

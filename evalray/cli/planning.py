@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from evalray.jobs.schema.gates import GateSettings
     from evalray.jobs.schema.manifest import Manifest
     from evalray.models.base import Model
+    from evalray.results.gates import Gates
 
 _DATA_FLAGS = ("input", "target", "id", "output", "encoding", "rows", "columns", "label_names", "transform")
 
@@ -46,6 +47,8 @@ class RunArguments:
     sandbox: str | dict[str, Any] | None
     limit: int | None
     max_connections: int | None
+    picks: tuple[str, ...] = ()
+    """What --task says beside a job or a manifest. `tasks` is then empty."""
 
     @classmethod
     def of(cls, flags: Mapping[str, Any]) -> Self:
@@ -55,6 +58,8 @@ class RunArguments:
         if own["sandbox"] is not None:
             kind, settings = parse_call(own["sandbox"])
             own["sandbox"] = {"kind": kind, **settings} if settings else kind
+        if own["job"] is not None or own["manifest"] is not None:
+            own["picks"], own["tasks"] = own["tasks"], ()
         catalogue = take_arguments(options)
         return cls(options, data, catalogue, **own)
 
@@ -80,6 +85,10 @@ class RunArguments:
             raise _lacks_dataset(self.tasks[0])
         else:
             raise UsageError("There is nothing to run. Give a job, --json, or --task with --dataset.")
+        if self.picks:
+            from evalray.jobs.picking import with_tasks
+
+            found = with_tasks(found, self.picks)
         named = [*self.tasks, *(entry.func for manifest in found for entry in manifest.tasks)]
         if self.catalogue and not any(map(takes_arguments, named)):
             flag = next(iter(self.catalogue)).replace("_", "-")
@@ -98,6 +107,18 @@ class RunArguments:
         if any(gates != stated[0] for gates in stated):
             raise UsageError(f"{self.manifest}: its manifests have different gates. Run each on its own.")
         return stated[0] if stated else None
+
+    def gates_within(self, plan: Plan, gates: "Gates", flags: Mapping[str, Any]) -> "Gates":
+        """A job's gates may name what only its other tasks have. Those of the `flags` must all hold."""
+        from evalray.results.gates import within_plan
+
+        if not self.picks:
+            return gates
+        stated = {name for each in flags.values() if isinstance(each, Mapping) for name in each}
+        gates, left = within_plan(plan, gates, stated)
+        if left:
+            say(f"These gates of the job are not checked, as no picked task has them: {', '.join(left)}.")
+        return gates
 
     def plan(self, manifests: list["Manifest"]) -> Plan:
         from evalray.tasks.generation import with_generation

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evalray.cli.exits import fail_on_errors, fail_on_verdict
-from evalray.cli.flags import COUNT, catalogue_flags, named_models, named_settings, run_flags
+from evalray.cli.flags import COUNT, catalogue_flags, named_settings, role_flag, run_flags
 from evalray.cli.gate_flags import chosen_gates, gate_flags, take_gates
 from evalray.cli.retries import final_once
 from evalray.core.errors import RunUnfinished
@@ -24,18 +24,11 @@ if TYPE_CHECKING:
     "tasks",
     metavar="NAME",
     multiple=True,
-    help="Built in, lm-eval/…, inspect/… or module:attr.",
+    help="Built in, lm-eval/…, inspect/… or module:attr. With a job, one of its tasks.",
 )
 @click.option("--dataset", "datasets", metavar="PATH", multiple=True, help="File, folder, glob or URI.")
 @click.option("--model", "models", metavar="PROVIDER/NAME", multiple=True, help="Repeat it for several.")
-@click.option(
-    "--model-role",
-    "model_roles",
-    metavar="ROLE=MODEL",
-    multiple=True,
-    callback=named_models,
-    help="A model for another part, such as grader=openai/NAME.",
-)
+@role_flag
 @click.option(
     "--generation",
     metavar="KEY=VALUE",
@@ -93,6 +86,7 @@ def run(format_: str, dry_run: bool, reports: tuple[str, ...], **flags: Any) -> 
         click.echo(texts[0] if len(texts) == 1 else f"[{', '.join(texts)}]")
     with working(format_, flags["out"]):
         plan = request.plan(manifests)
+        gates = request.gates_within(plan, gates, gate_settings)
         check_plan(plan, gates)
         cells, estimates = preview(plan) if dry_run else ([], [])
     if dry_run:
@@ -100,17 +94,22 @@ def run(format_: str, dry_run: bool, reports: tuple[str, ...], **flags: Any) -> 
 
         cells = [cell.reported() for cell in cells]
         return show_size(cells, estimates) if manifests else show_plan(cells, estimates, format_)
+    # Yesterday's checkpoints have had their verdict, and must not fail today's.
+    models = {cell.model for cell in plan.cells} if plan.policy.add else None
     try:
         path = _execute(plan)
     except RunUnfinished as error:
         if error.path:
-            outputs.publish(plan.policy.out or error.path, gates)
+            outputs.publish(plan.policy.out or error.path, gates, models=models)
         raise
-    report, checked = outputs.publish(plan.policy.out or path, gates, just_finished=True)
+    report, checked = outputs.publish(plan.policy.out or path, gates, just_finished=True, models=models)
     fail_on_gates(checked)
     if report.attacks:
         fail_on_verdict(report.attacks, plan.policy.fail_on_error)
-    return fail_on_errors(report.summary, plan.policy.fail_on_error)
+    named = {cell.key for cell in plan.cells}
+    return fail_on_errors(
+        [entry for entry in report.summary if entry.key[:3] in named], plan.policy.fail_on_error
+    )
 
 
 def _execute(plan: "Plan") -> str:

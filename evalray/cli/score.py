@@ -6,14 +6,17 @@ from typing import Any
 import click
 
 from evalray.cli.exits import fail_on_errors, say
-from evalray.cli.flags import COUNT, score_flags
+from evalray.cli.flags import COUNT, role_flag, score_flags
 
 
 @click.command()
 @click.argument("path", metavar="RUN")
+@click.option("--evaluator", "evaluators", metavar="NAME", multiple=True, help="Repeat it for several.")
 @click.option(
-    "--evaluator", "evaluators", metavar="NAME", multiple=True, required=True, help="Repeat it for several."
+    "--task", "tasks", metavar="NAME", multiple=True, help="Only this task, group or glob. It repeats."
 )
+@click.option("--remove", metavar="NAME", multiple=True, help="Take away an added evaluator. It repeats.")
+@role_flag
 @click.option("--sample", type=COUNT, metavar="N", help="Score N outcomes, and project the full cost.")
 @click.option("--seed", type=int, default=0, metavar="N", help="Draws the sample. Default: 0.")
 @score_flags
@@ -27,19 +30,27 @@ def score(
     from evalray.api.run import Run
     from evalray.cli.output import read_report, working
     from evalray.core.plan import Policy
-    from evalray.evaluators.registry import get_evaluator
+    from evalray.engine.scoring import chosen_tasks
     from evalray.reports.formats import write_report
     from evalray.reports.text import spending
     from evalray.store.folder import Folder
     from evalray.store.record import read_record
+    from evalray.tasks.roles import graded_evaluator, only_grader
 
+    if not (evaluators or options["remove"]):
+        raise click.UsageError("Give --evaluator to add an evaluator, or --remove to take one away.")
     with working(format_, path):
         stored = Run.open(path)
-        chosen = [get_evaluator(spec) for spec in evaluators]
+        grader = only_grader(options.pop("model_roles"))
+        chosen = [graded_evaluator(spec, grader) for spec in evaluators]
         scoring = stored.score(chosen, sample=sample, seed=seed, **options)
     report = read_report(path)
     figures = {name: value for name, value in vars(scoring).items() if name != "run"}
     write_report(report, format_, sys.stdout, scoring=figures)
+    if options["remove"]:
+        say(f"Removed {', '.join(options['remove'])}.")
+    if not evaluators:
+        return
     say(f"Scored {scoring.scored:,}, using {spending(scoring.tokens, scoring.cost)}.")
     if sample is not None and scoring.remaining:
         projection = spending(scoring.projected_tokens, scoring.projected_cost)
@@ -48,9 +59,10 @@ def score(
         )
     allowed = options["fail_on_error"]
     sources = {evaluator.get_name() for evaluator in chosen}
-    cells = read_record(Folder(path)).cells
+    record = read_record(Folder(path))
+    cells, tasks = record.cells, chosen_tasks(record, options["tasks"])
     names = {e.name for cell in cells for e in cell.reported().evaluators if (e.source or e.name) in sources}
     fail_on_errors(
-        [entry for entry in report.summary if entry.evaluator in names],
+        [entry for entry in report.summary if entry.evaluator in names and entry.task in tasks],
         Policy.fail_on_error if allowed is None else allowed,
     )

@@ -17,6 +17,7 @@ from evalray.cluster.entrypoint import entrypoint
 from evalray.cluster.runtime_env import path_variables, with_variables
 from evalray.cluster.upload import Upload
 from evalray.core.errors import UsageError
+from evalray.core.git import COMMIT_VARIABLE, stated_commit
 from evalray.core.secrets import hints_at_secret
 from evalray.jobs.resolve.job import find_job
 from evalray.models.providers.services import URL_VARIABLES
@@ -65,6 +66,8 @@ class Submission:
 
         paths = {request.job, request.manifest, against, *request.datasets, *definitions}
         runtime_env = with_variables(runtime_env, {name: _portable(path) for name, path in variables.items()})
+        if COMMIT_VARIABLE not in runtime_env["env_vars"] and (commit := stated_commit()):
+            runtime_env = with_variables(runtime_env, {COMMIT_VARIABLE: commit})
         _note_variables(runtime_env["env_vars"])
         command = entrypoint([_portable_argument(each, paths) for each in arguments])
         return cls(command, runtime_env, upload, out, needs.packages_of(request.tasks, manifests))

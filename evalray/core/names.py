@@ -11,6 +11,7 @@ import traceback
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
@@ -22,6 +23,7 @@ from evalray.core.values import digest
 _PIECE = re.compile(r""" "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*' | \\. | . """, re.VERBOSE | re.DOTALL)
 # As a string, "false" would be true.
 _WORDS = {"true": True, "false": False, "null": None}
+_MOST_LISTED = 20
 
 
 def parse_call(text: str) -> tuple[str, dict[str, Any]]:
@@ -87,6 +89,18 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 def unknown(kind: str, name: str, known: Collection[str]) -> UsageError:
     return UsageError(f'There is no {kind} "{name}".{nearest(name, known)} Choose from: {", ".join(known)}.')
+
+
+def picked(patterns: Iterable[str], tasks: Collection[str], owner: str) -> set[str]:
+    """The tasks that are named, or else matched by a glob. Each pattern must give one."""
+    found: set[str] = set()
+    for pattern in patterns:
+        matches = [pattern] if pattern in tasks else [name for name in tasks if fnmatchcase(name, pattern)]
+        if not matches:
+            some = ", ".join([*tasks][:_MOST_LISTED]) + (", …" if len(tasks) > _MOST_LISTED else "")
+            raise UsageError(f'{owner} has no task "{pattern}".{nearest(pattern, tasks)} It has: {some}.')
+        found.update(matches)
+    return found
 
 
 def resolve(name: str, table: Mapping[str, str], kind: str, also: Iterable[str] = ()) -> Any:

@@ -21,6 +21,7 @@ from evalray.core.errors import UsageError
 from evalray.core.names import unknown
 from evalray.core.plan import LOCAL_CONCURRENCY, Cell, Plan, Policy
 from evalray.core.run_options import OPTIONS, TYPES, RunOptions
+from evalray.core.tags import run_tags
 from evalray.core.values import one_or_many
 
 __all__ = ["RunOptions", "given_options", "make_plan", "make_policy", "new_out"]
@@ -28,6 +29,7 @@ __all__ = ["RunOptions", "given_options", "make_plan", "make_policy", "new_out"]
 _STRICTER = {
     "out": Annotated[str | os.PathLike[str], AfterValidator(os.fspath)],
     "case_ids": Annotated[tuple[str, ...], BeforeValidator(one_or_many), Field(min_length=1)],
+    "tags": Annotated[dict[str, str], BeforeValidator(run_tags)],
     "resources": dict[str, Annotated[float, Field(ge=0)]],
 }
 _FIELDS: dict[str, Any] = {
@@ -58,7 +60,10 @@ def _checked(options: RunOptions) -> dict[str, Any]:
         return _Checked(**given).model_dump(exclude_none=True)
     except ValidationError as error:
         first = error.errors()[0]
-        raise UsageError(f"{first['loc'][0]} is {first['input']!r}: {first['msg'].lower()}.") from None
+        cause = first["msg"].removeprefix("Value error, ") if first["type"] == "value_error" else None
+        raise UsageError(
+            f"{first['loc'][0]} is {first['input']!r}: {cause or first['msg'].lower()}."
+        ) from None
 
 
 def _fields_of(kind: type[Cell] | type[Policy], given: dict[str, Any]) -> dict[str, Any]:
@@ -82,4 +87,5 @@ def make_policy(options: RunOptions) -> Policy:
 def make_plan(cells: list[Cell], options: RunOptions) -> Plan:
     """An option that is given overrides what each cell says for itself."""
     overrides = _fields_of(Cell, _checked(options))
+    overrides.pop("tags", None)  # These are the run's, and a cell's are its model's.
     return Plan(tuple(replace(cell, **overrides) for cell in cells), make_policy(options))

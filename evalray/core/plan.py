@@ -106,6 +106,8 @@ class Policy:
     may_go_inline: bool = False
     """No engine and no address were asked for, so code that cannot reach Ray runs in this process."""
     fail_on_error: float = 0.05
+    add: bool = False
+    """The stored cells that the plan does not name stay in the run."""
     rerun: bool = False
     case_ids: tuple[str, ...] = ()
     failed: bool = False

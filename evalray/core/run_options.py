@@ -29,6 +29,13 @@ class RunOptions(TypedDict, total=False):
         str | os.PathLike[str] | None,
         Option("The run's folder, new or to resume. Default: a new one in runs/.", "DIR", task_only=True),
     ]
+    add: Annotated[
+        bool | None, Option("Keep the run's stored cells that this command does not name.", task_only=True)
+    ]
+    tags: Annotated[
+        Mapping[str, str | int | float] | Sequence[str] | None,
+        Option("Note this on the run. Repeat it for several.", "NAME=VALUE", flag="tag"),
+    ]
     epochs: Annotated[
         int | None, Option("Times to run each case. Default: 1.", "N", ge=1, le=100_000, task_only=True)
     ]

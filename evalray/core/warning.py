@@ -21,6 +21,7 @@ class RunWarning:
     evaluator: str = ""
     message: str
     case_id: str
+    """Empty where no one case shows it."""
     example: str
     """What was seen in that case."""
     cure: str
@@ -30,8 +31,12 @@ class RunWarning:
         cell = cell_label(self.task, self.model, self.variant)
         return f"{self.evaluator} on {cell}" if self.evaluator else cell
 
+    @property
+    def evidence(self) -> str:
+        return f"Case {self.case_id}: {self.example}" if self.case_id else self.example
+
     def __str__(self) -> str:
-        text = f"{self.place}: {self.message} Case {self.case_id}: {self.example} {self.cure}"
+        text = f"{self.place}: {self.message} {self.evidence} {self.cure}"
         return " ".join(text.split())
 
 

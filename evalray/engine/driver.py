@@ -2,7 +2,7 @@
 
 import asyncio
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,37 +15,27 @@ import pyarrow.compute as pc
 
 from evalray.core.errors import Interrupted, RunUnfinished, StoreError
 from evalray.core.evaluator import Evaluator
+from evalray.core.git import git_state
 from evalray.core.options import new_out
-from evalray.core.plan import Cell, Plan, Policy
+from evalray.core.plan import Plan, Policy
 from evalray.core.progress import Observer
-from evalray.core.scope import Endpoint
 from evalray.engine.chosen import choice_of, chosen_notes, left_out
 from evalray.engine.estimates import Estimate, estimates
 from evalray.engine.figures import settle_figures
 from evalray.engine.gpus import with_placed_models
+from evalray.engine.growth import grow
 from evalray.engine.launch import launch, raise_if_set
-from evalray.engine.printing.levels import log_levels
+from evalray.engine.packing import Packer
 from evalray.engine.ray.cluster import is_joined
-from evalray.engine.records import (
-    Recorder,
-    aggregates,
-    group_records,
-    keeping_added,
-    reuse_notes,
-    with_evaluators,
-)
+from evalray.engine.records import Recorder, aggregates, group_records, reuse_notes
+from evalray.engine.scoring import check_removal, chosen_tasks, with_added, without_added
 from evalray.engine.signals import termination_as_interrupt
-from evalray.engine.spec import CellSpec, Pickled, Scorer, TaskCode, WorkerSpec, as_resources, waits
 from evalray.engine.trial.trial import trial
 from evalray.store.batches import Ledger
 from evalray.store.folder import Folder
-from evalray.store.pending import CellStanding
 from evalray.store.record import CellRecord, read_record
 from evalray.store.tables import Tables
 from evalray.store.writer import RunWriter
-
-# Below this, stopping early would save little and leave the run unfinished.
-_FEWEST_TO_STOP_EARLY = 100
 
 
 @dataclass(frozen=True)
@@ -91,15 +81,19 @@ def execute(plan: Plan, observer: Observer, interrupt: Event | None = None) -> s
             for snapshot in recorder.snapshots:
                 writer.add_cases(snapshot, other_machines=other_machines)
             scratch.cleanup()  # now, since a driver that is killed could not
+            growth = grow(writer, cells, group_records(plan.groups), policy)
+            commit, dirty = git_state()
             writer.begin(
-                keeping_added(cells, writer.previous),
+                growth.cells,
                 rerun_tasks=policy.rerun,
-                groups=group_records(plan.groups),
+                groups=growth.groups,
                 choice=choice,
+                tags=policy.tags,
+                git_commit=commit,
+                git_dirty=dirty,
             )
             recorder.readers.save(folder)
-            names = {each.name for cell in cells for each in cell.evaluators}
-            look = partial(writer.pending, evaluators=names)
+            look = partial(writer.pending, wanted={c.key: [e.name for e in c.evaluators] for c in cells})
             pending = look()
             if choice:
                 for note in chosen_notes(cells, pending):
@@ -107,6 +101,8 @@ def execute(plan: Plan, observer: Observer, interrupt: Event | None = None) -> s
             elif writer.previous:
                 for note in reuse_notes(cells, pending.cells, writer.previous, recorder.readers):
                     observer.note(note)
+            for note in growth.notes:
+                observer.note(note)
             if writer.previous and (batches := Ledger(folder).unsettled()):
                 observer.note(
                     f"Batches submitted earlier and not collected: {len(batches)}. The same calls collect "
@@ -114,15 +110,15 @@ def execute(plan: Plan, observer: Observer, interrupt: Event | None = None) -> s
                 )
                 if policy.token_budget is not None or policy.cost_budget is not None:
                     observer.note("The run may go over its budget by as much as those batches cost.")
-            packer = _Packer(recorder, policy)
+            packer = Packer(recorder, policy)
             cell_specs = [
                 packer.cell(record, cell.evaluators, packer.code(cell, standing))
                 for cell, record, standing in zip(plan.cells, cells, pending.cells, strict=True)
             ]
             resources = [cell.resources for cell in plan.cells]
             spec = packer.worker_spec(writer, cell_specs, pending.cells)
-            evaluators = [cell.evaluators for cell in plan.cells]
-            with trial(cells, evaluators, policy, writer, observer.note):
+            evaluators = {cell.key: cell.evaluators for cell in plan.cells}
+            with trial(cells, [*evaluators.values()], policy, writer, observer.note):
                 launch(spec, policy, writer, observer, pending, look, resources, interrupt)
             if choice and (lacking := left_out(cells, pending)):
                 writer.end_choice(
@@ -131,8 +127,8 @@ def execute(plan: Plan, observer: Observer, interrupt: Event | None = None) -> s
                 )
                 return folder.uri
             settle = partial(settle_figures, evaluators=evaluators)
-            code = aggregates(cells, evaluators)
-            writer.finish(prune=policy.prune, complete=not choice, aggregates=code, settle=settle)
+            code, complete = aggregates(evaluators), not (choice or growth.keeps_any)
+            writer.finish(prune=policy.prune, complete=complete, aggregates=code, settle=settle)
     return folder.uri
 
 
@@ -144,54 +140,66 @@ def rescore(
     *,
     sample: int | None = None,
     seed: int = 0,
+    tasks: Sequence[str] = (),
+    remove: Collection[str] = (),
 ) -> Rescored:
-    """Scores a stored run's outcomes. It needs none of the task's code."""
+    """Scores the stored outcomes of `tasks`, or of all, and takes the added evaluators in `remove` away.
+
+    It needs none of the task's code.
+    """
     folder = Folder(path)
     read_record(folder)
     recorder = Recorder(folder)
     with termination_as_interrupt(), _writing(folder, observer) as writer:
-        if writer.previous is None:
+        if (previous := writer.previous) is None:
             raise RunUnfinished("The run was stopped before it began, so it has nothing to score.")
-        records = [recorder.evaluator(evaluator, added=True) for evaluator in evaluators]
-        names = {record.name for record in records}
-        cells = [with_evaluators(cell, records) for cell in writer.previous.cells]
-        writer.begin(cells, rerun_evaluators=names if policy.rerun else ())
+        chosen = chosen_tasks(previous, tasks)
+        check_removal([cell for cell in previous.cells if cell.task in chosen], remove)
+        records = [recorder.evaluator(evaluator) for evaluator in evaluators]
+        every = [
+            with_added(without_added(c, remove), records) if c.task in chosen else c for c in previous.cells
+        ]
+        aside = [without_added(c, remove) if c.task in chosen or not tasks else c for c in previous.set_aside]
+        cells = [cell for cell in every if cell.task in chosen]
+        wanted = {cell.key: [record.name for record in records] for cell in cells}
+        writer.begin(
+            every, rerun_evaluators=wanted if policy.rerun else {}, tags=policy.tags, set_aside=aside
+        )
         recorder.readers.save(folder)
-        look = partial(writer.pending, tasks=False, evaluators=names, sample=sample, seed=seed)
-        pending, packer = look(), _Packer(recorder, policy)
+        look = partial(writer.pending, tasks=False, wanted=wanted, sample=sample, seed=seed)
+        pending, packer = look(), Packer(recorder, policy)
         spec = packer.worker_spec(writer, [packer.cell(cell, evaluators) for cell in cells], pending.cells)
         with trial(cells, [evaluators] * len(cells), policy, writer, observer.note):
             done = launch(spec, policy, writer, observer, pending, look)
-        if writer.previous.status != "finished" and _plan_has_work(writer, cells):
-            writer.abandon(writer.previous.stop_reason or "The run's own command has work left.")
+        if previous.status != "finished" and _plan_has_work(writer, every):
+            writer.abandon(previous.stop_reason or "The run's own command has work left.")
         else:
-            of_cells = [evaluators] * len(cells)
+            of_cells = dict.fromkeys(wanted, evaluators)
             settle = partial(settle_figures, evaluators=of_cells)
-            writer.finish(prune=policy.prune, aggregates=aggregates(cells, of_cells), settle=settle)
+            writer.finish(prune=policy.prune, aggregates=aggregates(of_cells), settle=settle)
     scored = sum(len(work.rows) * len(work.needs) for work in pending.scores)
     remaining = sum(each.scores_missing for each in pending.cells) - scored
-    return Rescored(
-        folder.uri, scored, remaining, done.tokens, done.cost or None, *_projection(folder, names, remaining)
-    )
+    projected = _projection(folder, chosen, {record.name for record in records}, remaining)
+    return Rescored(folder.uri, scored, remaining, done.tokens, done.cost or None, *projected)
 
 
 def _plan_has_work(writer: RunWriter, cells: list[CellRecord]) -> bool:
-    planned = {each.name for cell in cells for each in cell.evaluators if not each.added}
-    standings = writer.pending(tasks=False, retry_errors=False, evaluators=planned).cells
+    standings = writer.standings([cell for cell in cells if not cell.kept])
     return any(each.new or each.changed or each.scores_missing for each in standings)
 
 
-def _projection(folder: Folder, names: set[str], remaining: int) -> tuple[int, float | None]:
+def _projection(folder: Folder, tasks: set[str], names: set[str], remaining: int) -> tuple[int, float | None]:
     """The tokens and cost of these evaluators' scores, with the `remaining` at the mean of those stored."""
     count, tokens, cost = 0, 0, 0.0
-    columns = ["evaluator", "input_tokens", "output_tokens", "cost"]
+    columns = ["task", "evaluator", "input_tokens", "output_tokens", "cost"]
     tables = Tables(folder)
     # An evaluation's spending is on the row of its first figure.
     leads = {(c.key, e.source or e.name): e.name for c in tables.record.cells for e in reversed(c.evaluators)}
     firsts = {lead for (_, name), lead in leads.items() if name in names}
     for batch in tables.batches("scores", columns):
         ours = batch.filter(pc.is_in(batch["evaluator"], pa.array(firsts, pa.string())))
-        used_in, used_out, paid = (pc.sum(ours[name], min_count=0).as_py() for name in columns[1:])
+        ours = ours.filter(pc.is_in(ours["task"], pa.array(tasks, pa.string())))
+        used_in, used_out, paid = (pc.sum(ours[name], min_count=0).as_py() for name in columns[2:])
         count, tokens, cost = count + len(ours), tokens + used_in + used_out, cost + paid
     scale = (count + remaining) / count if count else 0
     return round(tokens * scale), cost * scale or None
@@ -208,79 +216,3 @@ def _writing(folder: Folder, observer: Observer) -> Iterator[RunWriter]:
             raise Interrupted(folder.uri) from None
         except (RunUnfinished, StoreError) as error:
             raise RunUnfinished(str(error), folder.uri) from None
-
-
-class _Packer:
-    """Builds a WorkerSpec in which code that cells share is sent, and built, once."""
-
-    def __init__(self, recorder: Recorder, policy: Policy) -> None:
-        self._recorder = recorder
-        self._policy = policy
-        self._endpoints: list[Endpoint] = []
-        self._pickles: dict[int, Pickled[Any]] = {}
-
-    def worker_spec(
-        self, writer: RunWriter, cells: list[CellSpec], standings: list[CellStanding]
-    ) -> WorkerSpec:
-        policy = self._policy
-        budgeted = policy.token_budget is not None or policy.cost_budget is not None
-        proven = any(each.scores_reused for each in standings)
-        work = sum(each.new + each.changed + each.scores_missing for each in standings)
-        stops_early = self._stops_early(work, proven)
-        endpoints = None if policy.no_intercept else tuple(dict.fromkeys(self._endpoints))
-        return WorkerSpec(
-            writer.folder,
-            writer.launch,
-            tuple(cells),
-            budgeted,
-            stops_early,
-            floors=writer.floors,
-            redone_in=writer.redone_in,
-            verbose=policy.verbose,
-            log_levels=log_levels(),
-            endpoints=endpoints,
-        )
-
-    def cell(
-        self, record: CellRecord, evaluators: Sequence[Evaluator[Any, Any]], code: TaskCode | None = None
-    ) -> CellSpec:
-        return CellSpec(*record.key, record.fingerprint, tuple(map(self._scorer, evaluators)), code)
-
-    def code(self, cell: Cell, standing: CellStanding) -> TaskCode | None:
-        self._endpoints += [cell.client.endpoint, *cell.other_models] if cell.client else cell.other_models
-        work = standing.new + standing.changed + standing.retried
-        if not work:
-            return None
-        return TaskCode(
-            None if cell.function is None else self._pickled(cell.function),
-            self._pickled(cell.client),
-            self._pickled(cell.case_type),
-            cell.timeout,
-            cell.retries,
-            self._stops_early(work, proven=bool(standing.reused and standing.retried)),
-            self._recorder.readers.of(cell.function),
-            cell.trace,
-            None if cell.probe is None else self._pickled(cell.probe),
-            cell.client.weights if cell.is_local else "",
-            cell.sandboxed,
-        )
-
-    def _stops_early(self, work: int, proven: bool) -> bool:
-        """Code that has worked before is `proven`: its retried errors may well all fail again."""
-        return work > _FEWEST_TO_STOP_EARLY and not proven and self._policy.fail_on_error < 1
-
-    def _scorer(self, evaluator: Evaluator[Any, Any]) -> Scorer:
-        record = self._recorder.evaluator(evaluator)
-        return Scorer(
-            record.name,
-            record.fingerprint,
-            record.direction,
-            waits(evaluator),
-            evaluator.concurrency,
-            self._pickled(evaluator),
-            self._recorder.readers.of(evaluator),
-            as_resources(evaluator.resources),
-        )
-
-    def _pickled(self, value: Any) -> Pickled[Any]:
-        return self._pickles.setdefault(id(value), Pickled(value))

@@ -7,16 +7,17 @@ from evalray.core.evaluator import Evaluator, Figure
 from evalray.engine.records import figure_fields
 from evalray.stats.corpus import Aggregate
 from evalray.store.aggregates import Key, items_of
+from evalray.store.record import CellKey
 from evalray.store.tables import Tables
 
 
 def settle_figures(
-    tables: Tables, evaluators: Sequence[Sequence[Evaluator[Any, Any]]]
+    tables: Tables, evaluators: Mapping[CellKey, Sequence[Evaluator[Any, Any]]]
 ) -> tuple[Tables, dict[Key, Aggregate]]:
     """The tables with the final figures, and the code of the custom ones. `evaluators` is by cell."""
     due = {
-        (*cell.key, next(iter(each.get_figures()), each.get_name())): each
-        for cell, own in zip(tables.stored.cells, evaluators, strict=True)
+        (*cell, next(iter(each.get_figures()), each.get_name())): each
+        for cell, own in evaluators.items()
         for each in own
         if type(each).final_figures is not Evaluator.final_figures
     }

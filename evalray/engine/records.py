@@ -22,6 +22,7 @@ from evalray.store.cases import is_whole
 from evalray.store.folder import Folder
 from evalray.store.pending import CellStanding
 from evalray.store.record import (
+    CellKey,
     CellRecord,
     EvaluatorRecord,
     FigureRecord,
@@ -59,7 +60,7 @@ class Recorder:
                 cell.client.check()
         return [self._cell(cell, scratch) for cell in plan.cells]
 
-    def evaluator(self, evaluator: Evaluator[Any, Any], *, added: bool = False) -> EvaluatorRecord:
+    def evaluator(self, evaluator: Evaluator[Any, Any]) -> EvaluatorRecord:
         if evaluator.resources is not None:
             evaluator.with_options(resources=evaluator.resources)  # Checks what a class sets for itself.
         evaluator.prepare()
@@ -70,7 +71,6 @@ class Recorder:
             code=None if code == reader.id else code,
             **figure_fields(evaluator, evaluator.get_figures()),
             settings=_plain_settings(evaluator),
-            added=added,
         )
 
     def _cell(self, cell: Cell, scratch: Path) -> CellRecord:
@@ -113,7 +113,7 @@ class Recorder:
         """A cell that was stored under a former identity of its model keeps it, and so its work."""
         if self._run and (former := cell.client.former_identities()):
             with suppress(UsageError, StoreError):  # The writer says what is wrong with the folder.
-                stored = {each.key: each.parts.get("model") for each in read_record(self._run).cells}
+                stored = {each.key: each.parts.get("model") for each in read_record(self._run).known_cells}
                 for identity in former:
                     if fingerprint(identity) == stored.get(cell.key):
                         return identity
@@ -155,13 +155,10 @@ def _figure(evaluator: Evaluator[Any, Any], name: str, figure: Figure) -> Figure
     return FigureRecord(name=name, direction=direction, corpus=corpus, metadata=metadata)
 
 
-def aggregates(
-    cells: Sequence[CellRecord], evaluators: Iterable[Sequence[Evaluator[Any, Any]]]
-) -> dict[Key, Aggregate]:
-    """`evaluators` has those of each cell."""
+def aggregates(evaluators: Mapping[CellKey, Sequence[Evaluator[Any, Any]]]) -> dict[Key, Aggregate]:
     return {
-        (*cell.key, name): figure.aggregate
-        for cell, own in zip(cells, evaluators, strict=True)
+        (*cell, name): figure.aggregate
+        for cell, own in evaluators.items()
         for evaluator in own
         for name, figure in evaluator.get_figures().items()
         if figure.aggregate is not None
@@ -181,7 +178,7 @@ def group_records(members: Iterable[str | TaskGroup], parent: str | None = None)
 
 def _stored(run: Folder, wanted: str) -> _Dataset | None:
     with suppress(UsageError, StoreError):  # The writer says what is wrong with the folder.
-        cell = next((cell for cell in read_record(run).cells if cell.stamp == wanted), None)
+        cell = next((cell for cell in read_record(run).known_cells if cell.stamp == wanted), None)
         if cell and is_whole(run, cell.dataset):
             return _Dataset(cell.dataset, cell.cases, wanted)
     return None
@@ -215,9 +212,9 @@ def _names(evaluator: EvaluatorRecord) -> set[str]:
     return {evaluator.name, *(each.name for each in evaluator.reported().values())}
 
 
-def keeping_added(cells: list[CellRecord], previous: RunRecord | None) -> list[CellRecord]:
+def keeping_added(cells: list[CellRecord], previous: RunRecord) -> list[CellRecord]:
     """The scores that `evalray score` added stay in the tables when the first command is run again."""
-    earlier = {cell.key: cell.evaluators for cell in previous.cells} if previous else {}
+    earlier = {cell.key: cell.evaluators for cell in previous.known_cells}
     kept = []
     for cell in cells:
         names = {name for each in cell.evaluators for name in _names(each)}
@@ -230,9 +227,9 @@ def reuse_notes(
     cells: list[CellRecord], standings: list[CellStanding], previous: RunRecord, readers: Readers
 ) -> Iterator[str]:
     """Says what is reused, what runs, and why."""
-    earlier = {cell.key: cell for cell in previous.cells}
+    earlier = {cell.key: cell for cell in previous.known_cells}
     lines = [
-        f"{cell_label(*cell.key)}: {_standing(cell, standing, earlier.pop(cell.key, None), readers)}."
+        f"{cell_label(*cell.key)}: {_standing(cell, standing, earlier.get(cell.key), readers)}."
         for cell, standing in zip(cells, standings, strict=True)
     ]
     if len(cells) > _MOST_CELLS_LISTED:
@@ -242,13 +239,10 @@ def reuse_notes(
         lines[_MOST_CELLS_LISTED:] = [f"{more:,} more cells have work left."] if more > 0 else []
         lines.append(f"{sum(idle):,} of {len(cells):,} cells are reused whole.")
     yield from lines
-    stored = {cell.key: cell.prices for cell in previous.cells}
+    stored = {cell.key: cell.prices for cell in previous.known_cells}
     reused = (cell for cell, standing in zip(cells, standings, strict=True) if standing.reused)
     for model in dict.fromkeys(cell.model for cell in reused if cell.prices and not stored.get(cell.key)):
         yield f"The reused outcomes of {model} keep the cost that they were stored with, which may be none."
-    if earlier:
-        gone = ", ".join(cell_label(*key) for key in list(earlier)[:_MOST_CELLS_LISTED])
-        yield f"No longer in the plan, so their rows leave the tables for superseded/: {gone}."
 
 
 def _standing(cell: CellRecord, standing: CellStanding, before: CellRecord | None, readers: Readers) -> str:

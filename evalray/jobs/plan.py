@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from evalray.core.errors import about
-from evalray.core.options import RunOptions, given_options, make_plan, new_out
+from evalray.core.options import RunOptions, given_options, make_plan, make_policy, new_out
 from evalray.core.plan import DEFAULT_CONCURRENCY, Plan, joined
 from evalray.core.source import Source
 from evalray.datasets.locations import within
@@ -77,6 +77,8 @@ def direct_task_plan(
 
 def _options(manifest: Manifest, flags: RunOptions) -> RunOptions:
     chosen: Any = {"out": manifest.log_dir} | manifest.options | given_options(flags)
+    if "tags" in manifest.options:
+        chosen["tags"] = {**make_policy({"tags": manifest.options["tags"]}).tags, **make_policy(flags).tags}
     if manifest.max_connections and not chosen.get("concurrency") and not chosen.get("max_workers"):
         chosen["concurrency"] = max(DEFAULT_CONCURRENCY, manifest.max_connections * len(manifest.model))
     return cast(RunOptions, chosen)

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, Self
 from evalray.core.errors import ModelError, UsageError
 from evalray.core.loops import on_loop, run_sync
 from evalray.core.messages import Message, Reply
+from evalray.core.plan import STEP, Tag
 from evalray.core.scope import Endpoint, current_scope, note
 from evalray.core.secrets import register_secret
 from evalray.models.adaptation import Adapter
@@ -146,6 +147,12 @@ class Model(ABC):
     def label(self) -> str:
         """The model's name in results."""
         return self.options.label or self.name
+
+    @property
+    def tags(self) -> dict[str, Tag]:
+        """With its step among them. They are no part of its identity."""
+        step = {} if self.options.step is None else {STEP: self.options.step}
+        return {**(self.options.tags or {}), **step}
 
     @cached_property
     def endpoint(self) -> Endpoint:

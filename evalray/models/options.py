@@ -3,10 +3,21 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, SecretStr, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
 
 from evalray.core.errors import UsageError
 from evalray.core.names import nearest
+from evalray.core.plan import Tag
+from evalray.core.tags import checked_step, model_tags
 
 _Count = Annotated[int, Field(ge=1)]
 _Positive = Annotated[float, Field(gt=0)]
@@ -54,6 +65,8 @@ class ModelOptions(Settings):
 
     label: _Text | None = None
     revision: _Text | None = None
+    step: Annotated[int | float, BeforeValidator(checked_step)] | None = None
+    tags: Annotated[dict[str, Tag], BeforeValidator(model_tags)] | None = None
     base_url: str | None = Field(default=None, repr=False)
     api_key: SecretStr | None = None
     api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None

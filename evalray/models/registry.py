@@ -25,8 +25,8 @@ def get_model(name: str | Model | object = None, **options: Any) -> Model:
 
     Options say how to reach it (`base_url`, `api_key`, `api_key_env`, `request_timeout`, `stream`), how
     much of it to use (`max_concurrency`, `requests_per_minute`, `tokens_per_minute`), what a million tokens
-    cost (`input_price`, `output_price`), what to call it (`label`, `revision`) and how it answers
-    (`temperature`, `max_tokens`, `seed` and the like). A model object of Strands Agents is wrapped.
+    cost (`input_price`, `output_price`), what to call it (`label`, `revision`, `step`, `tags`) and how it
+    answers (`temperature`, `max_tokens`, `seed` and the like). A Strands Agents model is wrapped.
     """
     if name is None:
         name = _default_model()

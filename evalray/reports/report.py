@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from evalray.core.plan import Tag
 from evalray.core.warning import RunWarning
 from evalray.reports.attacks import Attacks, is_attack_run, read_attacks
 from evalray.results.breakdown import Average, Group, average_tasks, break_down
@@ -71,6 +72,11 @@ class Report:
     warnings: list[RunWarning] = field(default_factory=list)
     task_groups: list[GroupEntry] = field(default_factory=list)
     suite: Suite = field(default_factory=Suite)
+    tags: dict[str, str] = field(default_factory=dict)
+    model_tags: dict[str, dict[str, Tag]] = field(default_factory=dict)
+    """For each model that has any."""
+    git_commit: str | None = None
+    git_dirty: bool | None = None
 
 
 def build_report(
@@ -90,6 +96,10 @@ def build_report(
         summary=summary,
         errors=errors,
         damaged=tables.damaged,
+        tags=tables.record.tags,
+        model_tags={cell.model: cell.tags for cell in tables.record.cells if cell.tags},
+        git_commit=tables.record.git_commit,
+        git_dirty=tables.record.git_dirty,
         attacks=attacks,
         view=view,
         groups=groups,

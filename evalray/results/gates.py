@@ -1,6 +1,7 @@
 """Holds a stored run against gates. What cannot be shown to pass does not pass."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from evalray.store.record import GroupRecord
 from evalray.store.summary import SummaryEntry
 from evalray.store.tables import Tables
 
-__all__ = ["GateReport", "GateResult", "Gates", "check", "check_plan"]
+__all__ = ["GateReport", "GateResult", "Gates", "check", "check_plan", "within_plan"]
 
 
 # Sums of floats drift in their last digits, and a mean that equals its threshold must pass.
@@ -29,12 +30,12 @@ SELECT sum(cost),
     count(*) FILTER (cost IS NULL AND coalesce(input_tokens, 0) + coalesce(output_tokens, 0) > 0),
     count(*) FILTER (cost_incomplete)
 FROM (
-    SELECT cost, input_tokens, output_tokens, cost_incomplete FROM outcomes
-    UNION ALL SELECT cost, input_tokens, output_tokens, cost_incomplete FROM scores
-)
+    SELECT model, cost, input_tokens, output_tokens, cost_incomplete FROM outcomes
+    UNION ALL SELECT model, cost, input_tokens, output_tokens, cost_incomplete FROM scores
+) WHERE list_contains($models, model)
 """
 _NEVER_SEEN = """
-SELECT task, model, variant FROM outcomes WHERE model <> ''
+SELECT task, model, variant FROM outcomes WHERE model <> '' AND list_contains($models, model)
 GROUP BY ALL HAVING count(model_calls) + count(cost) = 0 ORDER BY ALL LIMIT 1
 """
 
@@ -45,9 +46,8 @@ def check(tables: Tables, gates: Gates, view: View = DEFAULT_VIEW) -> GateReport
     if view.by is not None:
         raise UsageError("Gates hold for whole cells, and take no break-down. Leave out by.")
     record = tables.record
-    _check_names(
-        gates, [(cell.task, each.name) for cell in record.cells for each in cell.evaluators], record.groups
-    )
+    had = [(cell.task, each.name) for cell in record.cells for each in cell.evaluators]
+    _refuse(_unknown_names(gates, had, record.groups))
     baseline = open_baseline(gates, tables.folder.uri)
     entries = statistics(tables, view)
     figures = [*entries, *group_entries(record, entries)]
@@ -68,11 +68,7 @@ def check(tables: Tables, gates: Gates, view: View = DEFAULT_VIEW) -> GateReport
 
 def check_plan(plan: Plan, gates: Gates) -> None:
     """Refuses gates that could not be checked after this plan, before anything is paid for."""
-    own = [(cell.task, each) for cell in plan.cells for each in cell.evaluators]
-    figures = [(task, name) for task, each in own for name in each.get_figures() or [each.get_name()]]
-    # The keys of a dict are known only once it has been returned.
-    prefixes = (name for task, each in own for name in gate_names(task, f"{each.get_name()}.", group=False))
-    _check_names(gates, figures, flat_groups(plan.groups), tuple(prefixes))
+    _refuse(_unknown_in_plan(plan, gates))
     for cell in plan.cells if gates.max_cost is not None else ():
         if cell.client and not cell.client.endpoint.is_priced:
             raise UsageError(
@@ -82,13 +78,36 @@ def check_plan(plan: Plan, gates: Gates) -> None:
         check_baseline(plan, baseline, gates)
 
 
-def _check_names(
+def within_plan(plan: Plan, gates: Gates, stated: Collection[str]) -> tuple[Gates, list[str]]:
+    """The gates without the names that the plan lacks, `stated` ones apart, and the names left out."""
+    left = [name for name in _unknown_in_plan(plan, gates) if name not in stated]
+    gates = replace(gates, thresholds={k: v for k, v in gates.thresholds.items() if k not in left})
+    if isinstance(gates.margin, Mapping):
+        margin = {name: value for name, value in gates.margin.items() if name not in left}
+        gates = replace(gates, margin=margin or None, against=gates.against if margin else None)
+    return gates, left
+
+
+def _unknown_in_plan(plan: Plan, gates: Gates) -> dict[str, str]:
+    own = [(cell.task, each) for cell in plan.cells for each in cell.evaluators]
+    figures = [(task, name) for task, each in own for name in each.get_figures() or [each.get_name()]]
+    # The keys of a dict are known only once it has been returned.
+    prefixes = (name for task, each in own for name in gate_names(task, f"{each.get_name()}.", group=False))
+    return _unknown_names(gates, figures, flat_groups(plan.groups), tuple(prefixes))
+
+
+def _refuse(unknown: Mapping[str, str]) -> None:
+    for name, hint in unknown.items():
+        raise UsageError(f'A gate names the evaluator "{name}", which this run lacks.{hint}')
+
+
+def _unknown_names(
     gates: Gates,
     figures: Sequence[tuple[str, str]],
     groups: Iterable[TaskGroup | GroupRecord],
     open_ended: tuple[str, ...] = (),
-) -> None:
-    """`figures` are tasks with evaluators. Any name may be had that begins with one of `open_ended`."""
+) -> dict[str, str]:
+    """Each with a hint. `figures` are tasks with evaluators. A name may begin with one of `open_ended`."""
     had = set(figures)
     of_groups = [
         name
@@ -99,12 +118,11 @@ def _check_names(
     ]
     listed = list(dict.fromkeys([*(evaluator for _, evaluator in figures), *of_groups]))
     known = [*listed, *(gate_names(*each, group=False)[0] for each in figures)]
-    for name in (*gates.thresholds, *(gates.margin if isinstance(gates.margin, Mapping) else ())):
-        if name not in known and not name.startswith(open_ended):
-            hint = (
-                nearest(name, known if ":" in name else listed) or f" It has: {', '.join(listed) or 'none'}."
-            )
-            raise UsageError(f'A gate names the evaluator "{name}", which this run lacks.{hint}')
+    return {
+        name: nearest(name, known if ":" in name else listed) or f" It has: {', '.join(listed) or 'none'}."
+        for name in (*gates.thresholds, *(gates.margin if isinstance(gates.margin, Mapping) else ()))
+        if name not in known and not name.startswith(open_ended)
+    }
 
 
 def _unfinished(tables: Tables) -> Iterator[GateResult]:
@@ -162,9 +180,10 @@ def _errors(entry: SummaryEntry, limit: float) -> GateResult:
 
 
 def _cost(tables: Tables, limit: float) -> GateResult:
+    models = {"models": list({cell.model for cell in tables.record.cells})}
     with tables.connect() as db:
-        ((cost, unpriced, incomplete),) = db.execute(_COST).fetchall()
-        unseen = db.execute(_NEVER_SEEN).fetchone()
+        ((cost, unpriced, incomplete),) = db.execute(_COST, models).fetchall()
+        unseen = db.execute(_NEVER_SEEN, models).fetchone()
     result = partial(GateResult, gate="max_cost", value=cost, limit=limit)
     if cost is not None and cost > limit * (1 + _ROUNDING):
         return result(verdict="failed", message=f"The run cost {cost:.6g}, above the ceiling of {limit:g}.")

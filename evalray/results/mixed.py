@@ -11,7 +11,8 @@ from evalray.store.tables import Tables
 _BY_CELL = "GROUP BY task, model, variant ORDER BY task, model, variant"
 _EARLIER = f"""
 SELECT task, model, variant, count(*), arg_min(case_id, position)
-FROM outcomes ANTI JOIN present USING (task, model, variant, cell_fingerprint) {_BY_CELL}
+FROM outcomes SEMI JOIN present USING (task, model, variant)
+ANTI JOIN present p USING (task, model, variant, cell_fingerprint) {_BY_CELL}
 """
 _SECOND_TRIES = f"""
 SELECT task, model, variant, count(*), arg_min(case_id, position) FROM outcomes

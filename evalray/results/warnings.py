@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from evalray.core.score import UNPARSED
 from evalray.core.warning import RunWarning, quoted
+from evalray.results.kept import kept_warnings
 from evalray.results.mixed import mixed_warnings
 from evalray.results.served import served_warnings
 from evalray.store.record import trial_key
@@ -33,8 +34,8 @@ _Key = tuple[str, ...]
 
 def find_warnings(tables: Tables, summary: Sequence[SummaryEntry]) -> list[RunWarning]:
     found = [*trial_warnings(tables), *row_warnings(tables, summary)]
-    # Reports cut the list short, and these two bear on every figure.
-    return sorted(found, key=lambda each: each.kind not in ("earlier_version", "second_try"))
+    # Reports cut the list short, and these bear on every figure.
+    return sorted(found, key=lambda each: each.kind not in ("earlier_version", "second_try", "not_alike"))
 
 
 def trial_warnings(tables: Tables) -> list[RunWarning]:
@@ -51,7 +52,7 @@ def trial_warnings(tables: Tables) -> list[RunWarning]:
 def row_warnings(tables: Tables, summary: Sequence[SummaryEntry]) -> list[RunWarning]:
     checks = (_no_trajectory, _truncated, _unparsed, _same_answer, _partial_cost)
     found = (warning for check in checks for warning in check(tables, summary))
-    return [*mixed_warnings(tables), *served_warnings(tables), *found]
+    return [*mixed_warnings(tables), *kept_warnings(tables.stored), *served_warnings(tables), *found]
 
 
 def _no_trajectory(tables: Tables, summary: Sequence[SummaryEntry]) -> Iterator[RunWarning]:

@@ -91,7 +91,8 @@ def aggregated_table(
     bases = _bases(tables)
     if not bases:
         return None
-    found = {key: each for key, each in _stored(tables).items() if bases.get(key) == each.basis}
+    aside = {cell.key for cell in tables.stored.set_aside}  # They may come back without their code.
+    found = {k: each for k, each in _stored(tables).items() if bases.get(k) == each.basis or k[:3] in aside}
     due = [key for key in bases if key in aggregates and (key not in found or found[key].problem)]
     if due:
         note(f"Computing the figures that evaluators aggregate themselves, with resamples: {len(due):,}.")

@@ -62,7 +62,6 @@ class PendingQuery:
 
     tasks: bool
     retry_errors: bool
-    evaluators: Collection[str] | None
     sample: int | None
     seed: int
 
@@ -100,7 +99,7 @@ CREATE OR REPLACE TABLE wanted AS
     FROM kept o
     JOIN evaluators e USING (cell)
     LEFT JOIN current_scores s ON s.outcome_id = o.outcome_id AND s.slot = e.slot
-    WHERE list_contains($names::TEXT[], e.name)
+    WHERE list_contains(($names::TEXT[][])[o.cell + 1], e.name)
 """
 # The cell is no part of the draw, so that cells are sampled on the same cases and can be compared.
 _SAMPLE = """
@@ -119,16 +118,16 @@ def all_pending(folder: Folder, record: RunRecord, request: PendingQuery) -> Pen
     return Pending(_task_work(folder, record, {}) if request.tasks else [], [], standings)
 
 
-def find_pending(index: Index, record: RunRecord, request: PendingQuery) -> Pending:
-    """`index` has been resolved for `record`."""
-    names = request.evaluators
-    if names is None:
-        names = {evaluator.name for cell in record.cells for evaluator in cell.evaluators}
+def find_pending(
+    index: Index, record: RunRecord, request: PendingQuery, evaluators: Sequence[Collection[str]]
+) -> Pending:
+    """`index` has been resolved for `record`. Only each cell's `evaluators` are given work."""
+    names = list(map(list, evaluators))
     chosen_in = record.reruns[-1] if record.choice and request.tasks else None
     for statement in (_CHOSEN, _SPARED):
         index.db.execute(statement, {"chosen_in": chosen_in})
     index.db.execute(_KEPT, {"retry": request.tasks and request.retry_errors, "launch": record.launch})
-    index.db.execute(_WANTED, {"retry": request.retry_errors, "launch": record.launch, "names": list(names)})
+    index.db.execute(_WANTED, {"retry": request.retry_errors, "launch": record.launch, "names": names})
     standings = _standings(index, record)
     if request.sample is not None:
         index.db.execute(_SAMPLE, {"seed": str(request.seed), "sample": request.sample})

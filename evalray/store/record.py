@@ -20,6 +20,7 @@ from evalray.store.schema import FORMAT_VERSION
 
 RECORD_FILE = "run.json"
 
+CellKey = tuple[str, str, str]
 Status = Literal["running", "finished", "unfinished"]
 
 
@@ -98,6 +99,8 @@ class CellRecord(_Record):
     """Former fingerprints, oldest first. Their outcomes count for the keys that have not run since."""
     tags: dict[str, Tag] = {}
     """Those of its model. They are in no fingerprint."""
+    kept: bool = False
+    """The latest plan did not name it, and `add` kept it as it was stored."""
 
     @property
     def step(self) -> int | float | None:
@@ -155,6 +158,9 @@ class RunRecord(_Record):
     launch: int = 0
     cells: list[CellRecord] = []
     groups: list[GroupRecord] = []
+    set_aside: list[CellRecord] = []
+    """Cells that left the run, and whose rows lie in superseded/. `add` brings them back."""
+    groups_set_aside: list[GroupRecord] = []
     floors: list[Floor] = []
     reruns: list[int] = []
     """The launches that chose cases to run again. Each has a file in reruns/."""
@@ -173,6 +179,10 @@ class RunRecord(_Record):
     created_at: datetime = Field(default_factory=now)
     started_at: datetime = Field(default_factory=now)
     ended_at: datetime | None = None
+
+    @property
+    def known_cells(self) -> list[CellRecord]:
+        return [*self.set_aside, *self.cells]
 
     def to_bytes(self) -> bytes:
         fields = self.model_dump(mode="json")

@@ -80,7 +80,7 @@ def choose(
 
 def with_earlier(cells: Sequence[CellRecord], previous: RunRecord) -> list[CellRecord]:
     """Lets the outcomes that are current go on counting, though their cell has changed."""
-    stored = {cell.key: [*cell.earlier, cell.fingerprint] for cell in previous.cells}
+    stored = {cell.key: [*cell.earlier, cell.fingerprint] for cell in previous.known_cells}
     return [
         cell.model_copy(update={"earlier": [f for f in stored.get(cell.key, ()) if f != cell.fingerprint]})
         for cell in cells

@@ -18,9 +18,10 @@ from evalray.store.folder import DamagedFile, FileGone, Folder
 from evalray.store.index import Index
 from evalray.store.layout import DAMAGED, FIGURES, PARTS, SUMMARY, SUPERSEDED, table_files
 from evalray.store.lease import LEASES, Lease, holds_only_leases, taken_over
-from evalray.store.pending import Pending, PendingQuery, all_pending, find_pending
+from evalray.store.pending import CellStanding, Pending, PendingQuery, all_pending, find_pending
 from evalray.store.record import (
     RECORD_FILE,
+    CellKey,
     CellRecord,
     Choice,
     Floor,
@@ -39,6 +40,9 @@ from evalray.store.workspaces import WORKSPACES, send_workspace
 
 if TYPE_CHECKING:
     from evalray.datasets.snapshot import DatasetSnapshot
+
+Wanted = Mapping[CellKey, Collection[str]]
+"""Some cells, each with the names of some of its evaluators."""
 
 
 class RunWriter:
@@ -130,38 +134,50 @@ class RunWriter:
         cells: list[CellRecord],
         *,
         rerun_tasks: bool = False,
-        rerun_evaluators: Collection[str] = (),
+        rerun_evaluators: Wanted | None = None,
         groups: list[GroupRecord] | None = None,
         choice: Choice | None = None,
+        tags: Mapping[str, str] | None = None,
+        **changes: Any,
     ) -> None:
-        """Makes `cells` the plan. A rerun holds until it is done, across any interruptions."""
-        floors = {floor.key: floor for floor in self._record.floors}
+        """Makes `cells` the plan, and sets any others aside. `changes` are other fields of the record.
+
+        A rerun holds until it is done, across any interruptions. No task of a `kept` cell runs again.
+        """
+        stored = self._record
+        floors = {floor.key: floor for floor in stored.floors}
         for cell in cells:
-            again = [each.name for each in cell.evaluators if each.name in rerun_evaluators]
-            for name in [*again, None] if rerun_tasks else again:
+            again = [*(rerun_evaluators or {}).get(cell.key, ())]
+            for name in [*again, None] if rerun_tasks and not cell.kept else again:
                 floor = Floor(
                     task=cell.task, model=cell.model, variant=cell.variant, evaluator=name, launch=self.launch
                 )
                 floors[floor.key] = floor
-        reruns = self._record.reruns
+        reruns = stored.reruns
         if choice:
-            cells = with_earlier(cells, self._record)
+            cells = with_earlier(cells, stored)
             if not self._goes_on(choice, cells):
-                self._choose(choice, cells)
+                self._choose(choice, [cell for cell in cells if not cell.kept])
                 reruns = [*reruns, self.launch]
+        groups = stored.groups if groups is None else groups
+        keys, names = {cell.key for cell in cells}, {group.name for group in groups}
+        changes.setdefault("set_aside", [cell for cell in stored.known_cells if cell.key not in keys])
         self._save(
             format_version=FORMAT_VERSION,
             status="running",
             stop_reason=None,
             launch=self.launch,
             cells=list(cells),
-            groups=self._record.groups if groups is None else groups,
+            groups=groups,
+            groups_set_aside=[g for g in (*stored.groups_set_aside, *stored.groups) if g.name not in names],
+            tags={**stored.tags, **(tags or {})},
             floors=list(floors.values()),
             reruns=reruns,
             choice=choice,
             versions=package_versions(),
             started_at=now(),
             ended_at=None,
+            **changes,
         )
 
     def pending(
@@ -169,21 +185,41 @@ class RunWriter:
         *,
         tasks: bool = True,
         retry_errors: bool = True,
-        evaluators: Collection[str] | None = None,
+        wanted: Wanted | None = None,
         sample: int | None = None,
         seed: int = 0,
     ) -> Pending:
         """What the plan still needs. Its paths hold until `finish`, or until a journal merges them.
 
-        `evaluators` limits score work to those names, and `sample` to that many outcomes.
+        `wanted` limits the work to its cells, which are then numbered in its order, and to the evaluators
+        that it has for each. `sample` limits score work to that many outcomes.
         """
-        request = PendingQuery(tasks, retry_errors, evaluators, sample, seed)
-        if not table_files(self.folder) and not self._record.choice:
-            return all_pending(self.folder, self._record, request)
+        cells = {cell.key: cell for cell in self._record.cells}
+        if wanted is None:
+            wanted = {key: [each.name for each in cell.evaluators] for key, cell in cells.items()}
+        record = self._record.model_copy(update={"cells": [cells[key] for key in wanted]})
+        return self._pending(record, PendingQuery(tasks, retry_errors, sample, seed), [*wanted.values()])
+
+    def standings(self, cells: list[CellRecord]) -> list[CellStanding]:
+        """What is stored of cells that need not be in the plan, errors included and added scores apart."""
+        record, request = (
+            self._record.model_copy(update={"cells": cells}),
+            PendingQuery(False, False, None, 0),
+        )
+        planned: list[Collection[str]] = [
+            [each.name for each in cell.evaluators if not each.added] for cell in cells
+        ]
+        return self._pending(record, request, planned).cells if cells else []
+
+    def _pending(
+        self, record: RunRecord, request: PendingQuery, evaluators: list[Collection[str]]
+    ) -> Pending:
+        if not table_files(self.folder) and not record.choice:
+            return all_pending(self.folder, record, request)
         index, _ = self._refresh()
-        index.resolve(self._record)
+        index.resolve(record)
         self._moved = index.has_moved()
-        return find_pending(index, self._record, request)
+        return find_pending(index, record, request, evaluators)
 
     @property
     def redone_in(self) -> int:
@@ -214,6 +250,8 @@ class RunWriter:
         `complete` vouches that all the work `pending` gave is stored, added evaluators apart.
         `aggregates` has the code of custom figures. `settle` may name other figures, and gives theirs.
         """
+        if prune:
+            self._save(set_aside=[], groups_set_aside=[])
         if not (complete and self._compact_clean()):
             while not self._compact(prune):
                 pass
@@ -245,7 +283,7 @@ class RunWriter:
     def _goes_on(self, choice: Choice, cells: list[CellRecord]) -> bool:
         """Whether the same command was stopped before its chosen cases had run."""
         plans = [
-            [(c.key, c.fingerprint, c.dataset, c.epochs) for c in each]
+            [(c.key, c.fingerprint, c.dataset, c.epochs) for c in each if not c.kept]
             for each in (cells, self._record.cells)
         ]
         return choice == self._record.choice and plans[0] == plans[1]
@@ -335,7 +373,7 @@ class RunWriter:
                 self._lease.remove(f"{PARTS}/{launch}")
         self._lease.remove(WORKSPACES)
         drop_batches(self._lease, self._note)
-        drop_snapshots(self._lease, keep={cell.dataset for cell in self._record.cells})
+        drop_snapshots(self._lease, keep={cell.dataset for cell in self._record.known_cells})
         for directory in (PARTS, "spans", *(f"{SUPERSEDED}/{table}" for table in SCHEMAS), SUPERSEDED):
             self.folder.delete_if_empty(directory)
 

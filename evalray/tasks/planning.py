@@ -36,6 +36,6 @@ def make_cell(
         variant = bound_arguments(function) if variant is None else variant
         if reports or is_eval_task(unbound(function)):
             function = reporting(function)
-    label = model.label if model else ""
+    label, fields["tags"] = (model.label, model.tags) if model else ("", None)
     given = {field: value for field, value in fields.items() if value is not None}
     return Cell(name or source.output or "", source, function, label, variant or "", model, **given)

@@ -5,15 +5,26 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from evalray.core.errors import UsageError
 from evalray.core.evaluator import Evaluator
 from evalray.core.names import parse_call, resolve
 from evalray.evaluators.judges.judge import BaseJudge
 from evalray.evaluators.registry import EVALUATORS, get_evaluator
 from evalray.models.base import Model
+from evalray.models.registry import as_model
 
 Roles = Mapping[str, Model]
 
 GRADER = "grader"
+
+
+def only_grader(roles: Mapping[str, Any] | None) -> Model | None:
+    """Where no task runs, no other role has a part to play."""
+    if not isinstance(roles or {}, Mapping):
+        raise UsageError('`model_roles` is not a mapping. Give one such as {"grader": "openai/NAME"}.')
+    for role in sorted((roles or {}).keys() - {GRADER}):
+        raise UsageError(f'The model role "{role}" has no part in scoring. Only {GRADER} has.')
+    return as_model(roles[GRADER]) if roles else None
 
 
 def graded(evaluator: Any, grader: Any) -> Any:

@@ -36,7 +36,7 @@ def launch(task=None, cases=None, models="openai/a", **options):
         ({"models": ["openai/a", "openai/b"]}, 4, 8, "openai/b: 4 new."),
         ({"cases": numbered(6)}, 2, 6, "4 reused, 2 new."),
         ({"epochs": 3}, 8, 12, "4 reused, 8 new."),
-        ({"models": "openai/b"}, 4, 4, "No longer in the plan"),
+        ({"models": "openai/b"}, 4, 4, "Set aside, as this command does not name them: ask / openai/a."),
         ({"models": "openai/a(temperature=0.5)"}, 4, 4, "4 to run again (changed: model)."),
         ({"models": "openai/a(revision='2')"}, 4, 4, "4 to run again (changed: model)."),
         ({"task": prompted("Please: ")}, 4, 4, "4 to run again (changed: task code)."),

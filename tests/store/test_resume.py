@@ -155,7 +155,7 @@ def test_scoring_alone_covers_failed_outcomes_and_only_the_named_evaluators(tmp_
     Launch(failing={"c1": "ValueError"}, evaluators={}).run(tmp_path)
     assert stored(tmp_path / "scores", "status") == [] != list((tmp_path / "scores").iterdir())
     scoring = Launch(cases=numbered(9), evaluators={"e": "1", "f": "1"})
-    scoring.run(tmp_path, asking={"tasks": False, "evaluators": ["f"]})
+    scoring.run(tmp_path, asking={"tasks": False, "wanted": {("t", "m", ""): ["f"]}})
 
     assert (scoring.ran, sorted(scoring.judged)) == ([], [(f"c{n}", "f") for n in range(8)])
 
@@ -190,7 +190,7 @@ def test_a_rerun_survives_an_interruption_and_spares_cells_that_it_did_not_name(
 def test_rerunning_an_evaluator_leaves_tasks_and_other_evaluators_alone(tmp_path):
     both = {"e": "1", "f": "1"}
     Launch(evaluators=both).run(tmp_path)
-    again = Launch(evaluators=both).run(tmp_path, rerun_evaluators=["f"])
+    again = Launch(evaluators=both).run(tmp_path, rerun_evaluators={("t", "m", ""): ["f"]})
 
     assert (again.ran, {name for _, name in again.judged}) == ([], {"f"})
     assert stored(tmp_path / "scores", "evaluator", "launch") == [("e", 1)] * 8 + [("f", 2)] * 8

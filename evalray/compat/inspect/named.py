@@ -32,7 +32,7 @@ _ELSEWHERE = (
     *("anthropic/vertex/", "anthropic/azure/", "google/vertex/", "mistral/azure/", "openai/bedrock/"),
 )
 _MAKES_NO_CALLS = ("mockllm", "none")
-_CONNECTION = ModelOptions.model_fields.keys() - {*Settings.model_fields, "label"}
+_CONNECTION = ModelOptions.model_fields.keys() - {*Settings.model_fields, "label", "step", "tags"}
 _OF_WEIGHTS = ("device", "dtype", "batch_size", "revision")
 
 _providers = functools.cache(provider_names)

@@ -36,7 +36,6 @@ class EvaluationOptions(RunOptions, total=False):
     num_generations: int | None
     name: str | None
     description: str | None
-    tags: Sequence[str] | None
     local: bool | None
     target: str | None
     id: str | None
@@ -83,6 +82,8 @@ class _Prepared:
 def _prepare(dataset: Any, task: Any, evaluators: Any, options: EvaluationOptions) -> _Prepared:
     stated = given_options(options, EvaluationOptions.__annotations__)
     common: Any = {name: value for name, value in stated.items() if name in OPTIONS}
+    if not isinstance(tags := common.get("tags", {}), Mapping):  # Here a tag is any text, and has no value.
+        common["tags"] = {str(tag): "" for tag in one_or_many(tags) if str(tag).strip()}
     policy = make_policy(common)
     generations = stated.get("num_generations", 1)
     check_repeats("num_generations", generations)

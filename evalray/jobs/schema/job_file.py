@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from evalray.core.run_options import OPTIONS
-from evalray.jobs.scalars import is_null
+from evalray.jobs.scalars import is_null, typed
 from evalray.jobs.schema.gates import GateSettings
 from evalray.jobs.schema.inspect_options import EvalArguments, GenerationSettings
 from evalray.jobs.schema.manifest import Count, Seconds, TagFilter
@@ -117,6 +117,15 @@ class JobFile(Section):
     gates: GateSettings | None = None
     """What the run must meet, or exit with 3."""
     inspect_eval_arguments: EvalArguments = EvalArguments()
+
+    @field_validator("models", "options", mode="before")
+    @classmethod
+    def _tags_as_written(cls, value: Any) -> Any:
+        """So that a version 1.10 does not become 1.1."""
+        if isinstance(value, list):
+            return list(map(cls._tags_as_written, value))
+        has_tags = isinstance(value, dict) and "tags" in value
+        return {**value, "tags": typed(value["tags"], exact=True)} if has_tags else value
 
 
 class FrontMatter(Section):

@@ -42,7 +42,8 @@ def _warnings(report: Report) -> Iterator[str]:
     for each in report.warnings[:MOST_WARNINGS]:
         yield (
             f"> **Warning** for {code(each.place)}: {prose(each.message)} "
-            f"Case {code(each.case_id, _LONGEST_MESSAGE)}: {code(each.example)} {prose(each.cure)}"
+            + (f"Case {code(each.case_id, _LONGEST_MESSAGE)}: " if each.case_id else "")
+            + f"{code(each.example)} {prose(each.cure)}"
         )
     if more := report.warnings[MOST_WARNINGS:]:
         yield f"> And {counted(len(more), 'more warning')}, which the JSON report lists."

@@ -208,7 +208,7 @@ def _warnings(warnings: list[RunWarning], width: int) -> Iterator[Text]:
     yield Text("Warnings", "bold yellow")
     for each in warnings[:MOST_WARNINGS]:
         yield Text(_wrapped(one_line(f"{each.place}: {each.message}"), width, 2), "yellow")
-        yield Text(_wrapped(one_line(f"Case {each.case_id}: {each.example}"), width, 4), "dim")
+        yield Text(_wrapped(one_line(each.evidence), width, 4), "dim")
         yield Text(_wrapped(one_line(each.cure), width, 4))
     if more := warnings[MOST_WARNINGS:]:
         yield Text(f"  And {len(more):,} more, which --format json lists.")
