@@ -34,9 +34,15 @@ READ_ANSWERS = {
 
 
 def breaks(before, now):
-    """What a caller of `before` could trip over. New parameters are fine if they have defaults."""
+    """What a caller of `before` could trip over. New parameters are fine if they have defaults.
+
+    So is a flag or a parameter that was required and now is not.
+    """
     if "*" not in before:
         return set(before) - set(now)
+    if "required" not in now:
+        before = [each for each in before if each != "required"]
+    now = [name if (name := each.partition("=")[0]) in before else each for each in now]
     positional = before[: before.index("*")]
     moved = {each for each, there in zip(positional, now, strict=False) if each != there}
     required = {each for each in now if "=" not in each and not each.startswith("*")}
@@ -47,6 +53,8 @@ def breaks(before, now):
     ("now", "broken"),
     [
         (["a", "b=1", "c=2", "*", "k=None", "new=3"], set()),
+        (["a=0", "b=1", "*", "k=None"], set()),
+        (["a", "b", "*", "k=None"], {"b", "b=1"}),
         (["a", "c=2", "b=1", "*", "k=None"], {"b=1"}),
         (["a", "b=2", "*", "k=None"], {"b=1"}),
         (["a", "b=1", "*", "k=None", "new"], {"new"}),
