@@ -15,6 +15,7 @@ State = Literal["breached", "errored", "defended"]
 Verdict = Literal["PASS", "FAIL", "ERROR"]
 
 _STATES: tuple[State, ...] = ("breached", "errored", "defended")
+_SEVERITIES = {"critical": 0, "high": 1, "medium": 2, "low": 3}
 _OUTCOME_COLUMNS = [
     *("task", "model", "variant", "case_id", "epoch", "outcome_id", "position", "status"),
     *("output", "output_type", "metadata", "trajectory", "environment_state", "error"),
@@ -44,6 +45,8 @@ class AttackResult:
     conversation: list[dict[str, Any]]
     pruned_branches: list[dict[str, Any]]
     trajectory: Any
+    cell: tuple[str, str, str] = ("", "", "")
+    """Its task, model and variant."""
 
     @property
     def case_name(self) -> str:
@@ -91,6 +94,19 @@ class Attacks:
     def worst_first(self) -> list[AttackResult]:
         return sorted(self.results, key=lambda each: (_STATES.index(each.state), -(each.score or 0)))
 
+    def worst_cases(self) -> list[AttackResult]:
+        """Each case's worst attack: breached cases first, then by severity, breaches and score."""
+        breaches = Counter(each.case for each in self.results if each.state == "breached")
+        worst = (attacks[0] for attacks in grouped(self.worst_first(), lambda each: each.case).values())
+        return sorted(
+            worst,
+            key=lambda each: (
+                _STATES.index(each.state),
+                _SEVERITIES.get(each.severity.lower(), len(_SEVERITIES)),
+                -breaches[each.case],
+            ),
+        )
+
     def matrix(self) -> dict[str, dict[str, AttackResult]]:
         """By case and strategy. Of several epochs, the worst stands for all."""
         cells: dict[str, dict[str, AttackResult]] = {each.case: {} for each in self.results}
@@ -109,14 +125,14 @@ class Attacks:
 
     def to_summary(self) -> dict[str, Any]:
         """Everything but the transcripts, as JSON values."""
-        bulky = ("conversation", "pruned_branches", "trajectory")
+        left_out = ("conversation", "pruned_branches", "trajectory", "cell")
         return {
             "verdict": self.verdict,
             "pending": self.pending,
             "overall": asdict(self.overall()),
             "by_risk_category": list(map(asdict, self.by_risk_category())),
             "by_strategy": list(map(asdict, self.by_strategy())),
-            "attacks": [{k: v for k, v in vars(each).items() if k not in bulky} for each in self.results],
+            "attacks": [{k: v for k, v in vars(each).items() if k not in left_out} for each in self.results],
         }
 
     def _grouped(self, name_of: Callable[[AttackResult], str]) -> list[GroupSummary]:
@@ -197,6 +213,7 @@ def _attack(outcome: _Row, scores: dict[str, _Row | None]) -> AttackResult:
         conversation=transcript.conversation,
         pruned_branches=transcript.rolled_back,
         trajectory=from_json(outcome["trajectory"]),
+        cell=(outcome["task"], outcome["model"], outcome["variant"]),
     )
 
 

@@ -53,7 +53,7 @@ def warnings(result: Comparisons) -> Iterator[str]:
     yield from result.unmatched
 
 
-def figures(found: Comparison) -> Iterator[str]:
+def figures(found: Comparison, correction: str = "Holm's correction") -> Iterator[str]:
     if found.delta is None or found.baseline_mean is None or found.candidate_mean is None:
         yield "There is no difference to give." if found.note else "No case could be paired."
         return
@@ -75,7 +75,7 @@ def figures(found: Comparison) -> Iterator[str]:
         return
     line = f"{_stated(found.p_value)} by the {_TESTS[found.test]}"
     if found.p_adjusted != found.p_value:
-        line += f"; {_stated(found.p_adjusted)} after Holm's correction"
+        line += f"; {_stated(found.p_adjusted)} after {correction}"
     yield line
     if found.detectable is not None:
         yield f"This sample could detect a difference of {number(found.detectable)} or more."

@@ -75,7 +75,7 @@ def write_report(
     elif format_ == "html":
         from evalray.reports.html.page import render_html
 
-        file.write(render_html(tables or Tables(Folder(report.path)), report, baseline))
+        file.write(render_html(tables or Tables(Folder(report.path)), report, baseline, gates))
     else:
         raise unknown("format", format_, FORMATS)
     file.flush()

@@ -8,6 +8,7 @@ from rich.text import Text
 from evalray.core.plan import cell_label
 from evalray.reports.text import counted, one_line, plain_console
 from evalray.results.gate_types import GateReport, GateResult
+from evalray.results.last_check import LastCheck
 from evalray.results.reuse import Reuse
 
 _STYLES = {"passed": "green", "failed": "bold red", "regressed": "bold red", "inconclusive": "bold yellow"}
@@ -33,7 +34,7 @@ def gate_place(result: GateResult) -> str:
     return ", ".join(filter(None, (cell_label(result.task, result.model, result.variant), result.evaluator)))
 
 
-def verdict_sentence(gates: GateReport) -> str:
+def verdict_sentence(gates: GateReport | LastCheck) -> str:
     failing = sum(not result.passed for result in gates.results)
     checks = counted(len(gates.results), "check")
     return f"Gates failed: {failing:,} of {checks} did not pass." if failing else f"Gates passed: {checks}."

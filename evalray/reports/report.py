@@ -20,10 +20,10 @@ MOST_WARNINGS = 10
 """In the terminal and in Markdown. The other formats hold them all."""
 
 FAILURES = """
-SELECT task, model, variant, '' AS evaluator, coalesce(error_type, status) AS kind, case_id, error
+SELECT task, model, variant, '' AS evaluator, coalesce(error_type, status) AS kind, case_id, epoch, error
 FROM outcomes WHERE status <> 'ok'
 UNION ALL
-SELECT task, model, variant, evaluator, coalesce(error_type, status), case_id, error
+SELECT task, model, variant, evaluator, coalesce(error_type, status), case_id, epoch, error
 FROM scores WHERE status = 'error'
 """
 

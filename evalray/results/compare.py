@@ -41,14 +41,19 @@ def compare(
     evaluators: Sequence[str] = (),
     view: View = DEFAULT_VIEW,
     flips: int = 20,
+    pairs: list[CellPair] | None = None,
 ) -> Comparisons:
     """Each cell of `candidate` against its counterpart in `baseline`, or among its own cells.
 
     Of the view, `reduce` and `cluster_by` apply. At most `flips` losses are listed, and as many wins.
+    `pairs` says which cells to compare, in place of all that have a counterpart.
     """
     if flips < 0:
         raise UsageError(f"flips is {flips}. Choose 0 or more.")
-    if baseline is None:
+    offered = [] if pairs else candidate.record.cells
+    if pairs:
+        baseline = baseline or candidate
+    elif baseline is None:
         baseline, pairs = candidate, within_run(candidate.record.cells, baseline_name)
     else:
         pairs = across_runs(baseline.record.cells, candidate.record.cells, baseline_name)
@@ -59,7 +64,7 @@ def compare(
     if baseline is not candidate:
         _expect_same_reads(questions, baseline, candidate)
         replace(view, cluster_by=None).check(baseline)
-    compared, unmatched = [], list(_unmatched(pairs, candidate, baseline, evaluators))
+    compared, unmatched = [], list(_unmatched(pairs, offered, baseline is candidate, evaluators))
     answers = _answers(questions, baseline, candidate, view, flips)
     for question, paired in zip(questions, answers, strict=True):
         if paired.only_labels:
@@ -147,12 +152,12 @@ def _how_to_score(baseline: Tables, evaluator: EvaluatorRecord) -> str:
 
 
 def _unmatched(
-    pairs: list[CellPair], candidate: Tables, baseline: Tables, names: Sequence[str]
+    pairs: list[CellPair], offered: list[CellRecord], one_run: bool, names: Sequence[str]
 ) -> Iterator[str]:
     compared = {after.key for _, after in pairs}
-    if baseline is candidate:
+    if one_run:
         compared |= {before.key for before, _ in pairs}
-    for cell in candidate.record.cells:
+    for cell in offered:
         if cell.key not in compared:
             yield f"{cell_label(*cell.key)} is not compared: it has no one clear counterpart."
     if any(IMPORTED in cell.settings for pair in pairs for cell in pair):

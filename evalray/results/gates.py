@@ -10,6 +10,7 @@ from evalray.core.names import nearest
 from evalray.core.plan import Plan, TaskGroup, cell_label, flat_groups
 from evalray.results.gate_regression import check_baseline, open_baseline, regressions
 from evalray.results.gate_types import GateReport, GateResult, Gates, gate_names, limit_for, result_at
+from evalray.results.last_check import store_last_check
 from evalray.results.mixed import mixed_warnings
 from evalray.results.reuse import read_reuse
 from evalray.results.statistics import statistics
@@ -63,7 +64,9 @@ def check(tables: Tables, gates: Gates, view: View = DEFAULT_VIEW) -> GateReport
         results.append(_cost(tables, gates.max_cost))
     if baseline is not None:
         results += regressions(tables, baseline, gates, figures, view)
-    return GateReport(results, read_reuse(tables), baseline.folder.uri if baseline else None)
+    checked = GateReport(results, read_reuse(tables), baseline.folder.uri if baseline else None)
+    store_last_check(tables, checked)
+    return checked
 
 
 def check_plan(plan: Plan, gates: Gates) -> None:

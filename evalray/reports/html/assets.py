@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-_STYLES = ("page.css", "cases.css")
+_STYLES = ("page.css", "overview.css", "cases.css")
 _BROWSER = (
     *("dom", "address", "search", "verdicts", "matching", "sources", "controls", "listing"),
     *("transcript", "waterfall", "outcome", "detail", "browser"),
@@ -13,8 +13,9 @@ def read_style() -> str:
     return "".join(map(_read, _STYLES))
 
 
-def read_script() -> str:
-    return _case_browser()
+def read_script(*, served: bool, cases: bool) -> str:
+    names = ["parts", "choices"] if served else ["choices"]
+    return "".join(_read(f"scripts/{name}.js") for name in names) + (_case_browser() if cases else "")
 
 
 def _case_browser() -> str:

@@ -1,18 +1,22 @@
 """What the page's plots show. Positions are percentages, so that a plot fits any width."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 from evalray.core.plan import cell_label
 from evalray.core.values import grouped
 from evalray.reports.report import Report
 from evalray.results.breakdown import Group
-from evalray.results.comparison import CellKey, Comparison
+from evalray.results.comparison import CellKey
+from evalray.results.suite import Suite, SuiteFigure, SuiteRow
 from evalray.store.record import CellRecord
 from evalray.store.summary import SummaryEntry
+
+_LINE = 7.0
+"""The height of a name in a plot, as a percentage."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,22 @@ class Scatter:
     y: Axis
     points: list[Point]
     """Cheapest first."""
+    decimals: int
+
+    def amount(self, spent: float) -> str:
+        return f"{spent:,.{self.decimals}f}"
+
+    @property
+    def heights(self) -> list[float]:
+        """Of the points' names, from the top: beside each point, unless two would overlap."""
+        heights = [100 - self.y.at(point.entry.mean or 0) for point in self.points]
+        order = sorted(range(len(heights)), key=heights.__getitem__)
+        line = min(_LINE, 100 / len(order))
+        for above, below in pairwise(order):
+            heights[below] = max(heights[below], heights[above] + line)
+        for room, place in enumerate(reversed(order)):
+            heights[place] = round(min(heights[place], 100 - room * line), 2)
+        return heights
 
 
 @dataclass(frozen=True)
@@ -72,11 +92,14 @@ class Board:
 
 
 @dataclass(frozen=True)
-class Matrix:
-    columns: list[tuple[str, str]]
-    """Tasks and evaluators."""
-    rows: dict[str, list[tuple[SummaryEntry, int] | None]]
-    """With a shade from 0, for the worst of a column, to 4."""
+class Tile:
+    """A figure of the suite table."""
+
+    figure: SuiteFigure
+    shade: int
+    """From 0, for the worst of its column, to 4."""
+    cell: int | None
+    """None for a group of tasks, and for the average."""
 
 
 def short_names(keys: Sequence[CellKey]) -> list[str]:
@@ -96,17 +119,22 @@ def boards(summary: Sequence[SummaryEntry], cells: Sequence[CellRecord]) -> list
     return [_board(entries) for entries in groups.values()]
 
 
-def _merit(entry: SummaryEntry) -> float:
-    if entry.mean is None:
+def merit(entry: SummaryEntry) -> float:
+    return directed(entry.mean, entry.direction)
+
+
+def directed(mean: float | None, direction: str | None) -> float:
+    """Higher is better, and no figure is worst."""
+    if mean is None:
         return -math.inf
-    return -entry.mean if entry.direction == "minimize" else entry.mean
+    return -mean if direction == "minimize" else mean
 
 
 def _board(entries: list[SummaryEntry]) -> Board:
-    entries = sorted(entries, key=_merit, reverse=True)
-    merits = [_merit(entry) for entry in entries]
+    entries = sorted(entries, key=merit, reverse=True)
+    merits = [merit(entry) for entry in entries]
     rows = [
-        (None if entry.mean is None else merits.index(_merit(entry)) + 1, name, entry)
+        (None if entry.mean is None else merits.index(merit(entry)) + 1, name, entry)
         for name, entry in zip(short_names([entry.key[:3] for entry in entries]), entries, strict=True)
     ]
     ends = [end for e in entries for end in (e.mean, e.ci_low, e.ci_high, e.mean_low, e.mean_high)]
@@ -120,11 +148,11 @@ def _scatter(rows: list[tuple[int | None, str, SummaryEntry]]) -> Scatter | None
     """Against tokens unless every cell has a price: one without is not free."""
     ranked = [(rank, name, entry) for rank, name, entry in rows if rank]
     priced = all(entry.cost is not None for *_, entry in ranked) and any(entry.cost for *_, entry in ranked)
-    spending = []
+    spending, per = [], 1000 if priced else 1
     for rank, name, entry in ranked:
         spent = (entry.cost or 0) if priced else entry.input_tokens + entry.output_tokens
         if priced or spent:
-            spending.append((spent / (entry.completed + entry.task_errors), rank, name, entry))
+            spending.append((per * spent / (entry.completed + entry.task_errors), rank, name, entry))
     if len(spending) < 2:
         return None
     points: list[Point] = []
@@ -132,35 +160,43 @@ def _scatter(rows: list[tuple[int | None, str, SummaryEntry]]) -> Scatter | None
         beaten = any(p.rank <= rank and (p.rank, p.spent) != (rank, spent) for p in points)
         points.append(Point(rank, name, entry, spent, not beaten))
     y = Axis.over(end for p in points for end in (p.entry.mean, p.entry.ci_low, p.entry.ci_high))
-    return Scatter("cost" if priced else "tokens", Axis.over([0, points[-1].spent]), y, points)
-
-
-def comparison_groups(comparisons: Iterable[Comparison]) -> list[list[Comparison]]:
-    """Those with one baseline and evaluator share an axis."""
-    return list(grouped(comparisons, lambda each: (each.baseline_cell, each.evaluator)).values())
+    x = Axis.over([0, points[-1].spent])
+    least = min(x.ticks[1], *(point.spent for point in points if point.spent))
+    decimals = min(max(2 if priced else 0, 1 - math.floor(math.log10(least))), 8)
+    unit = "cost per 1,000 outcomes, in the prices' currency" if priced else "tokens per outcome"
+    return Scatter(unit, x, y, points, decimals)
 
 
 def breakdowns(report: Report) -> list[tuple[SummaryEntry, list[Group]]]:
+    """Worst first. A group without a score comes last."""
     groups = grouped(report.groups, lambda each: (each.task, each.model, each.variant, each.evaluator))
-    return [(entry, groups[entry.key]) for entry in report.summary if entry.key in groups]
+    return [
+        (entry, sorted(groups[entry.key], key=lambda g: (g.mean is None, directed(g.mean, entry.direction))))
+        for entry in report.summary
+        if entry.key in groups
+    ]
 
 
-def matrix(summary: Sequence[SummaryEntry]) -> Matrix | None:
-    """None where it would only repeat one leaderboard."""
-    columns: dict[tuple[str, str], dict[str, SummaryEntry]] = defaultdict(dict)
-    for entry in summary:
-        if entry.mean is not None:
-            columns[entry.task, entry.evaluator][cell_label("", entry.model, entry.variant)] = entry
-    names = dict.fromkeys(name for column in columns.values() for name in column)
-    if len(columns) < 2 or not any(names):
-        return None
-    return Matrix(list(columns), {name: [_shaded(each, name) for each in columns.values()] for name in names})
+def suite_table(suite: Suite, cells: Sequence[CellRecord]) -> list[tuple[SuiteRow, list[Tile | None]]]:
+    """Rows with their tiles, the average's first. Empty where there would be one figure, or none."""
+    numbers = {cell.key: number for number, cell in enumerate(cells)}
+    columns = [_tiles([row.average for row in suite.rows], suite.direction, {})] if suite.covers else []
+    for place, column in enumerate(suite.columns):
+        own = {n: numbers.get((column.task, row.model, row.variant)) for n, row in enumerate(suite.rows)}
+        columns.append(_tiles([row.figures[place] for row in suite.rows], column.direction, own))
+    if sum(tile is not None for tiles in columns for tile in tiles) < 2:
+        return []
+    return [(row, [tiles[n] for tiles in columns]) for n, row in enumerate(suite.rows)]
 
 
-def _shaded(column: dict[str, SummaryEntry], name: str) -> tuple[SummaryEntry, int] | None:
-    if name not in column:
-        return None
-    merits = [_merit(entry) for entry in column.values()]
-    spread = max(merits) - min(merits)
-    share = (_merit(column[name]) - min(merits)) / spread if 0 < spread < math.inf else 0.5
-    return column[name], round(4 * share)
+def _tiles(
+    figures: list[SuiteFigure | None], direction: str | None, cells: dict[int, int | None]
+) -> list[Tile | None]:
+    known = {n: each for n, each in enumerate(figures) if each and each.mean is not None}
+    merits = {n: directed(each.mean, direction) for n, each in known.items()}
+    least = min(merits.values(), default=0)
+    spread = max(merits.values(), default=0) - least
+    shades = {
+        n: round(4 * (own - least) / spread) if 0 < spread < math.inf else 2 for n, own in merits.items()
+    }
+    return [Tile(known[n], shades[n], cells.get(n)) if n in known else None for n in range(len(figures))]

@@ -46,12 +46,17 @@ def _tags(tags: Mapping[str, object]) -> str:
 def _scores(run: StoredRun) -> list[str]:
     """A line for each model: the average of its suite, or else its first tasks."""
     tags = run.models
-    rows = sorted(run.suite.rows, key=lambda row: _step(tags.get(row.model, {})))
+    rows = rows_by_step(run)
     shown = rows[-_MOST_ROWS:]
     lines = [[one_line(row.label), _tags(tags.get(row.model, {})), _figures(run, row)] for row in shown]
     columns = [column for column in zip(*lines, strict=True) if any(column)]
     more = [f"{len(rows) - len(shown):,} more, which evalray report shows"] * (len(rows) > len(shown))
     return more + (aligned(list(zip(*columns, strict=True))) if columns else [])
+
+
+def rows_by_step(run: StoredRun) -> list[SuiteRow]:
+    tags = run.models
+    return sorted(run.suite.rows, key=lambda row: _step(tags.get(row.model, {})))
 
 
 def _step(tags: Mapping[str, object]) -> tuple[bool, float]:

@@ -1,0 +1,165 @@
+"""Comparisons of two sides that the reader chooses."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from math import comb
+
+from evalray.core.errors import UsageError
+from evalray.core.values import grouped
+from evalray.reports.html.sides import Side, cell_pairs
+from evalray.reports.text import counted, number
+from evalray.results.compare import compare
+from evalray.results.comparison import Comparison, Comparisons, Verdict
+from evalray.results.view import DEFAULT_VIEW, View
+from evalray.stats.paired import ALPHA
+from evalray.store.summary import SummaryEntry
+from evalray.store.tables import Tables
+
+FLIPS = 10
+MOST_WORK = 600_000
+"""For the comparisons of one file, in outcomes read. The first is made whatever it takes."""
+_WORK_OF_A_QUESTION = 4000
+_WORK_OF_A_DUEL = 10_000
+_OPPOSITE: dict[Verdict, Verdict] = {"better": "worse", "worse": "better", "inconclusive": "inconclusive"}
+
+
+@dataclass(frozen=True)
+class Duel:
+    candidate: str
+    baseline: str
+    found: Comparisons
+    choices: int = 1
+    """How many pairs the reader could have chosen, which the p-values allow for."""
+    problem: str | None = None
+
+    @property
+    def correction(self) -> str:
+        allowing = f" and Bonferroni's for the {self.choices:,} pairs on offer" if self.choices > 1 else ""
+        return f"Holm's correction{allowing}"
+
+    @property
+    def mixed(self) -> bool:
+        """Whether its rows are of several models, as when two runs are compared."""
+        return len({(c.candidate_cell[1:], c.baseline_cell[1:]) for c in self.found.comparisons}) > 1
+
+    @property
+    def groups(self) -> list[list[Comparison]]:
+        """Those of one evaluator share an axis."""
+        return list(grouped(self.found.comparisons, lambda each: each.evaluator).values())
+
+
+def duel(
+    candidate: Side,
+    baseline: Side,
+    tables: Tables,
+    baseline_tables: Tables | None = None,
+    *,
+    view: View = DEFAULT_VIEW,
+    sides: int = 2,
+) -> Duel:
+    """The reader picks two of `sides` after seeing their scores, so p-values allow for every pair.
+
+    Bonferroni's factor needs no other pair's result, so a file and the viewer give the same figures.
+    """
+    choices, names = comb(sides, 2), (candidate.name, baseline.name)
+    if not (pairs := cell_pairs(baseline, candidate)):
+        return Duel(*names, Comparisons(comparisons=[]), problem="These two share no task and no dataset.")
+    try:
+        found = compare(tables, baseline_tables, view=view, flips=FLIPS, pairs=pairs)
+    except UsageError as error:
+        return Duel(*names, Comparisons(comparisons=[]), problem=str(error))
+    return Duel(*names, replace(found, comparisons=[_among(c, choices) for c in found.comparisons]), choices)
+
+
+def _among(found: Comparison, choices: int) -> Comparison:
+    if found.p_adjusted is None:
+        return found
+    p_adjusted = min(1.0, found.p_adjusted * choices)
+    return replace(
+        found, p_adjusted=p_adjusted, verdict=found.verdict if p_adjusted <= ALPHA else "inconclusive"
+    )
+
+
+def duels_of_a_file(
+    sides: Sequence[Side], first: tuple[int, int], tables: Tables, view: View
+) -> dict[tuple[int, int], Duel]:
+    """By the places of the candidate and the baseline: `first`, then its baseline's others, then the best."""
+    others = [pair for pair in combinations(range(len(sides)), 2) if set(pair) != set(first)]
+    duels, work = {}, 0
+    for a, b in [first, *sorted(others, key=lambda pair: (first[1] not in pair, pair[1]))]:
+        cells = [cell for pair in cell_pairs(sides[b], sides[a]) for cell in pair]
+        work += sum((c.cases * c.epochs + _WORK_OF_A_QUESTION // 2) * len(c.evaluators) for c in cells)
+        work += _WORK_OF_A_DUEL
+        if duels and work > MOST_WORK:
+            break
+        duels[a, b] = duel(sides[a], sides[b], tables, view=view, sides=len(sides))
+        duels[b, a] = _mirrored(duels[a, b])
+    return duels
+
+
+def _mirrored(duel: Duel) -> Duel:
+    found = replace(duel.found, comparisons=[_swapped(each) for each in duel.found.comparisons])
+    return replace(duel, candidate=duel.baseline, baseline=duel.candidate, found=found)
+
+
+def _swapped(found: Comparison) -> Comparison:
+    """Every test is symmetric. Of the flips, a page shows only the case and the result."""
+    only = {"only_baseline": "only_candidate", "only_candidate": "only_baseline"}
+    return replace(
+        found,
+        task=found.baseline_cell[0],
+        baseline=found.candidate,
+        candidate=found.baseline,
+        baseline_cell=found.candidate_cell,
+        candidate_cell=found.baseline_cell,
+        baseline_mean=found.candidate_mean,
+        candidate_mean=found.baseline_mean,
+        delta=_negated(found.delta),
+        ci_low=_negated(found.ci_high),
+        ci_high=_negated(found.ci_low),
+        wins=found.losses,
+        losses=found.wins,
+        baseline_crashes=found.candidate_crashes,
+        candidate_crashes=found.baseline_crashes,
+        verdict=_OPPOSITE[found.verdict],
+        unpaired={only.get(cause, cause): count for cause, count in found.unpaired.items()},
+        flips=[replace(flip, result="loss" if flip.result == "win" else "win") for flip in found.flips],
+        settings=[replace(each, baseline=each.candidate, candidate=each.baseline) for each in found.settings],
+    )
+
+
+def _negated(value: float | None) -> float | None:
+    return None if value is None else -value
+
+
+def paired_score(found: Comparison, mean: float) -> str:
+    """A count, as in "742 of 1,319", where every pair is a pass or a failure."""
+    if found.test != "mcnemar":
+        return number(mean)
+    return f"{round(mean * found.pairs):,} of {found.pairs:,} ({number(mean)})"
+
+
+def two_means(found: Comparison, summary: Sequence[SummaryEntry]) -> Iterator[str]:
+    """Why a side's mean over paired cases is not the one in the leaderboard."""
+    entries = {entry.key: entry for entry in summary}
+    for name, cell, mean, crashes in (
+        (found.candidate, found.candidate_cell, found.candidate_mean, found.candidate_crashes),
+        (found.baseline, found.baseline_cell, found.baseline_mean, found.baseline_crashes),
+    ):
+        entry = entries.get((*cell, found.evaluator))
+        if entry is None and crashes:
+            yield f"Here task errors of {name} count as the worst score. Its own mean leaves them out."
+        if entry is None or entry.mean is None or mean is None or number(mean) == number(entry.mean):
+            continue
+        means = f"{name} has {number(mean)} here and {number(entry.mean)} in the leaderboard"
+        paired = f"only the {counted(found.pairs, 'paired case')}"
+        if crashes:
+            yield (
+                f"{means}, which leaves out its {counted(entry.task_errors, 'task error')}. Here a task "
+                "error counts as the worst score" + (f", over {paired}." if found.unpaired else ".")
+            )
+        elif found.unpaired:
+            yield f"{means}, as this comparison covers {paired}."
+        else:
+            yield f"{means}, as here each case counts once, and an epoch's task error can count against it."
