@@ -51,8 +51,8 @@ setup-all: setup .venv/.models $(PEERS)/.installed $(CONDA) $(EMULATORS)
 # pip installs PyTorch, so that its own settings can choose a CPU build.
 .venv/.models: $(INSTALLED)
 	$(BIN)/python -m pip $(INSTALL) $(TORCH)
-	$(UV) pip $(INSTALL) --python $(BIN)/python --editable '.[dev,embeddings,hf,inspect,lm-eval,test-agents]' \
-		$(TO_SERVE) inspect-evals
+	$(UV) pip $(INSTALL) --python $(BIN)/python --editable \
+		'.[dev,embeddings,hf,inspect,lm-eval,test-agents,test-trackers]' $(TO_SERVE) inspect-evals
 	$(call download,HuggingFaceTB/SmolLM2-135M-Instruct,generation_config.json merges.txt vocab.json)
 	$(call download,sentence-transformers/all-MiniLM-L6-v2,modules.json 1_Pooling/config.json vocab.txt \
 		sentence_bert_config.json config_sentence_transformers.json)

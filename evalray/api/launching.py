@@ -14,6 +14,7 @@ from evalray.core.loops import awaiting_loop
 from evalray.core.plan import Plan
 from evalray.reports.report import MOST_WARNINGS
 from evalray.reports.terminal.progress import display
+from evalray.reports.trackers.sending import checked_trackers, log_or_warn
 from evalray.results.warnings import row_warnings
 from evalray.store.folder import Folder
 from evalray.store.layout import SUMMARY
@@ -58,6 +59,7 @@ async def run_plan_async(plan: Plan) -> Run:
 def _run(plan: Plan, interrupt: threading.Event | None) -> Run:
     from evalray.engine.driver import execute
 
+    trackers = checked_trackers(plan.policy.log_to)
     with display() as observer:
         try:
             path = execute(plan, observer, interrupt)
@@ -66,6 +68,7 @@ def _run(plan: Plan, interrupt: threading.Event | None) -> Run:
             raise
     # The engine's path leaves out any credentials.
     location = plan.policy.out if plan.policy.out and "://" in plan.policy.out else path
+    log_or_warn(location, trackers, observer.note)
     # A script may never print a report. What the trial found has been said already.
     tables = Tables(Folder(location))
     if tables.stored.status != "finished":

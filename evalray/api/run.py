@@ -19,6 +19,7 @@ from evalray.reports.formats import render
 from evalray.reports.report import build_report
 from evalray.reports.terminal.progress import display
 from evalray.reports.terminal.table import print_table
+from evalray.reports.trackers.sending import checked_trackers, log_or_raise, log_or_warn
 from evalray.results.breakdown import break_down
 from evalray.results.statistics import statistics
 from evalray.results.task_groups import group_entries
@@ -272,6 +273,15 @@ class Run:
 
         return agreement(Tables(self._folder), evaluator, labels, id=id, label=label, encoding=encoding)
 
+    def log_to(self, trackers: str | list[str]) -> list[str]:
+        """Sends the figures to trackers, named as for `--log-to`, and returns what became of them.
+
+        Raises an EvalrayError if any tracker failed, once all have been tried.
+        """
+        notes: list[str] = []
+        log_or_raise([self._location], checked_trackers(one_or_many(trackers)), notes.append)
+        return notes
+
     def display(self) -> None:
         """Prints the table of `evalray report`. A notebook shows it as HTML."""
         report = build_report(Tables(self._folder))
@@ -318,7 +328,9 @@ class Run:
         check_evaluator_names(chosen)
         if limits := {name: given[name] for name in ("timeout", "retries") if name in given}:
             chosen = tuple(evaluator.with_options(**limits) for evaluator in chosen)
+        trackers = checked_trackers(policy.log_to)
         with display() as observer:
             names: Any = {"tasks": one_or_many(tasks), "remove": one_or_many(remove)}
             done = rescore(self._location, chosen, policy, observer, sample=sample, seed=seed, **names)
+        log_or_warn(self._location, trackers, observer.note)
         return Scoring(run=self, **{name: value for name, value in vars(done).items() if name != "path"})

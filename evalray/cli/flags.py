@@ -94,7 +94,7 @@ def _option_flag(name: str) -> Callable[[Any], Any]:
     if name == "engine":
         return click.option("--inline", name, flag_value="inline", default=None, help=option.help)
     flag = f"--{option.flag or name.replace('_', '-')}"
-    if name in ("case_ids", "tags"):
+    if name in ("case_ids", "log_to", "tags"):
         return click.option(
             flag, name, multiple=True, callback=_if_any, metavar=option.metavar, help=option.help
         )
@@ -109,6 +109,7 @@ def _option_flag(name: str) -> Callable[[Any], Any]:
 _FLAGGED = [name for name in OPTIONS if name != "max_workers"]
 _SCORING = [name for name in _FLAGGED if not OPTIONS[name].task_only and name != "trace"]
 run_flags = stacked(*map(_option_flag, _FLAGGED), format_flag("json"))
+log_to_flag = _option_flag("log_to")
 score_flags = stacked(*map(_option_flag, _SCORING), format_flag("json"))
 
 role_flag = click.option(

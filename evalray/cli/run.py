@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evalray.cli.exits import fail_on_errors, fail_on_verdict
+from evalray.cli.exits import fail_on_errors, fail_on_verdict, say
 from evalray.cli.flags import COUNT, catalogue_flags, named_settings, role_flag, run_flags
 from evalray.cli.gate_flags import chosen_gates, gate_flags, take_gates
 from evalray.cli.retries import final_once
@@ -70,6 +70,7 @@ def run(format_: str, dry_run: bool, reports: tuple[str, ...], **flags: Any) -> 
     from evalray.cli.output import Outputs, fail_on_gates, working
     from evalray.cli.planning import RunArguments
     from evalray.engine.driver import preview
+    from evalray.reports.trackers.sending import checked_trackers, log_or_warn
     from evalray.results.gates import check_plan
 
     outputs, gate_settings = Outputs(format_, reports), take_gates(flags)
@@ -87,6 +88,7 @@ def run(format_: str, dry_run: bool, reports: tuple[str, ...], **flags: Any) -> 
     with working(format_, flags["out"]):
         plan = request.plan(manifests)
         gates = request.gates_within(plan, gates, gate_settings)
+        trackers = checked_trackers(plan.policy.log_to)
         check_plan(plan, gates)
         cells, estimates = preview(plan) if dry_run else ([], [])
     if dry_run:
@@ -103,6 +105,7 @@ def run(format_: str, dry_run: bool, reports: tuple[str, ...], **flags: Any) -> 
             outputs.publish(plan.policy.out or error.path, gates, models=models)
         raise
     report, checked = outputs.publish(plan.policy.out or path, gates, just_finished=True, models=models)
+    log_or_warn(plan.policy.out or path, trackers, say)
     fail_on_gates(checked)
     if report.attacks:
         fail_on_verdict(report.attacks, plan.policy.fail_on_error)

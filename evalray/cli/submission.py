@@ -32,7 +32,7 @@ class Submission:
     upload: Upload
     out: str
     packages: list[str]
-    """What its tasks need beyond evalray's own requirements."""
+    """What its tasks and trackers need beyond evalray's own requirements."""
 
     @classmethod
     def of(cls, arguments: Sequence[str], runtime_env: Mapping[str, Any], include: Sequence[str]) -> Self:
@@ -70,7 +70,9 @@ class Submission:
             runtime_env = with_variables(runtime_env, {COMMIT_VARIABLE: commit})
         _note_variables(runtime_env["env_vars"])
         command = entrypoint([_portable_argument(each, paths) for each in arguments])
-        return cls(command, runtime_env, upload, out, needs.packages_of(request.tasks, manifests))
+        packages = needs.packages_of(request.tasks, manifests)
+        packages += needs.packages_of_trackers(flags["log_to"], manifests)
+        return cls(command, runtime_env, upload, out, packages)
 
 
 def _kept_out(out: str | None) -> str:

@@ -10,6 +10,7 @@ from evalray.core.names import parse_call
 from evalray.core.values import one_or_many
 from evalray.datasets.files import find_files
 from evalray.jobs.schema.manifest import Manifest
+from evalray.reports.trackers.tracker import Tracker
 from evalray.tasks.catalogues import Selection, is_catalogued
 
 
@@ -52,14 +53,24 @@ def packages_of(tasks: Iterable[str], manifests: Iterable[Manifest]) -> list[str
     Any other package of tasks may be private, and a public index can have a stranger's under its name.
     """
     selections = list(_selections(tasks, manifests))
-    markers = {f"extra == '{each.prefix}'" for each in selections}
-    stated = (each.partition("; ") for each in metadata.requires("evalray") or ())
-    needed = [requirement for requirement, _, marker in stated if marker in markers]
+    needed = _requirements({each.prefix for each in selections})
     if any(each.spec.startswith("inspect/inspect_evals/") for each in selections):
         # Its version is in the fingerprint, so a new release would otherwise undo a resume.
         here = [f"inspect-evals=={each.version}" for each in metadata.distributions(name="inspect-evals")]
         needed.append(here[0] if here else "inspect-evals")
     return needed
+
+
+def packages_of_trackers(flags: Iterable[str] | None, manifests: Iterable[Manifest]) -> list[str]:
+    """`flags` are those of --log-to, which replace a job's own."""
+    specs = flags or [spec for each in manifests for spec in one_or_many(each.options.get("log_to"))]
+    return _requirements({Tracker.of(spec).kind for spec in specs})
+
+
+def _requirements(extras: Iterable[str]) -> list[str]:
+    markers = {f"extra == '{extra}'" for extra in extras}
+    stated = (each.partition("; ") for each in metadata.requires("evalray") or ())
+    return [requirement for requirement, _, marker in stated if marker in markers]
 
 
 def _selections(tasks: Iterable[str], manifests: Iterable[Manifest]) -> Iterator[Selection]:

@@ -30,6 +30,7 @@ _STRICTER = {
     "out": Annotated[str | os.PathLike[str], AfterValidator(os.fspath)],
     "case_ids": Annotated[tuple[str, ...], BeforeValidator(one_or_many), Field(min_length=1)],
     "tags": Annotated[dict[str, str], BeforeValidator(run_tags)],
+    "log_to": Annotated[tuple[str, ...], BeforeValidator(one_or_many)],
     "resources": dict[str, Annotated[float, Field(ge=0)]],
 }
 _FIELDS: dict[str, Any] = {

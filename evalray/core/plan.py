@@ -119,6 +119,8 @@ class Policy:
     wait_for_model: float = 120.0
     token_budget: int | None = None
     cost_budget: float | None = None
+    log_to: tuple[str, ...] = ()
+    """The trackers to which a front door sends the figures, once they are stored."""
     tags: Mapping[str, str] = field(default_factory=dict)
     """They join those that the run has."""
 

@@ -77,6 +77,10 @@ class RunOptions(TypedDict, total=False):
         float | None,
         Option("Stop, resumably, at this cost. Models need input_price and output_price.", "AMOUNT", gt=0),
     ]
+    log_to: Annotated[
+        Sequence[str] | str | None,
+        Option("Send the figures to mlflow, tensorboard or wandb. Repeat it for several.", "TRACKER"),
+    ]
     address: Annotated[
         str | None, Option("Ray cluster. Default: RAY_ADDRESS, or an embedded one.", "ADDRESS")
     ]

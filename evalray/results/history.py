@@ -64,7 +64,7 @@ def find_runs(location: str) -> dict[str, Folder]:
     found = run_folders(location)
     if not found and not is_glob(location) and not (root := Folder(location)).exists(""):
         raise UsageError(f"{root.uri}: there is no such folder. Give the folder that holds your runs.")
-    return {path or _own_name(folder): folder for path, folder in found.items()}
+    return {path or own_name(folder): folder for path, folder in found.items()}
 
 
 def read_run(name: str, folder: Folder, open_tables: Callable[[Folder], Tables] = Tables) -> StoredRun:
@@ -104,5 +104,5 @@ def _check_summary(folder: Folder, record: RunRecord, summary: Sequence[SummaryE
         )
 
 
-def _own_name(folder: Folder) -> str:
+def own_name(folder: Folder) -> str:
     return folder.describe("").rstrip("/").rpartition("/")[2]

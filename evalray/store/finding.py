@@ -25,6 +25,7 @@ _OWN = {
     "superseded",
     "damaged",
     "lease",
+    "trackers",
 }
 _NEVER_RUNS = {"node_modules", "__pycache__", "site-packages"}
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 PARTS = "parts"
 SUPERSEDED = "superseded"
 DAMAGED = "damaged"
+TRACKERS = "trackers"
 SUMMARY = "summary.parquet"
 FIGURES = "figures.parquet"
 

@@ -1,0 +1,1 @@
+"""Sends a run's figures, by step, to MLflow, TensorBoard or Weights & Biases."""
