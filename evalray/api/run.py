@@ -11,6 +11,7 @@ import pyarrow as pa
 from evalray.core.errors import UsageError, check_count
 from evalray.core.options import RunOptions, given_options, make_policy
 from evalray.core.plan import check_evaluator_names
+from evalray.core.reducers import UNASKED
 from evalray.core.run_options import OPTIONS
 from evalray.core.values import decode, from_json, one_or_many
 from evalray.core.warning import RunWarning
@@ -21,13 +22,14 @@ from evalray.reports.terminal.progress import display
 from evalray.reports.terminal.table import print_table
 from evalray.reports.trackers.sending import checked_trackers, log_or_raise, log_or_warn
 from evalray.results.breakdown import break_down
-from evalray.results.statistics import statistics
+from evalray.results.statistics import further_statistics, statistics, whole_summary
+from evalray.results.suite import Suite, build_suite
 from evalray.results.task_groups import group_entries
 from evalray.results.view import View
 from evalray.results.warnings import find_warnings
 from evalray.store.folder import Folder
 from evalray.store.record import read_record
-from evalray.store.summary import SUMMARY
+from evalray.store.summary import SUMMARY, entries_table
 from evalray.store.tables import Tables
 
 if TYPE_CHECKING:
@@ -143,17 +145,32 @@ class Run:
         return self.status == "finished"
 
     def summary(
-        self, *, reduce: str = "mean", by: str | None = None, cluster_by: str | None = None
+        self, *, reduce: str | list[str] = UNASKED, by: str | None = None, cluster_by: str | None = None
     ) -> pa.Table:
-        """A row for each cell and evaluator. With `by`, a row for each `group` of their cases instead."""
-        tables, view = Tables(self._folder), View(reduce=reduce, by=by, cluster_by=cluster_by)
-        entries = statistics(tables, view)
+        """A row for each cell, evaluator and reducer. With `by`, a row for each `group` of their cases."""
+        tables, view = Tables(self._folder), View.of(reduce, by=by, cluster_by=cluster_by)
         if by is None:
-            return pa.Table.from_pylist([asdict(entry) for entry in entries], SUMMARY)
-        groups, _ = break_down(tables, view, entries)
+            return entries_table(whole_summary(tables, view))
+        if view.further:
+            raise UsageError("A break-down is under one reducer. Give one, or leave out by.")
+        groups, _ = break_down(tables, view, statistics(tables, view))
         return pa.Table.from_pylist([asdict(group) for group in groups], _GROUPS)
 
-    def task_groups(self, *, reduce: str = "mean", cluster_by: str | None = None) -> pa.Table:
+    def suite(
+        self,
+        *,
+        reduce: str | list[str] = UNASKED,
+        headline: str | list[str] | None = None,
+        cluster_by: str | None = None,
+    ) -> Suite:
+        """Each model's headline figure on each task, and its average over them."""
+        tables, view = Tables(self._folder), View.of(reduce, cluster_by=cluster_by)
+        entries = statistics(tables, view)
+        return build_suite(
+            tables.record, entries, one_or_many(headline), further_statistics(tables, view, entries)
+        )
+
+    def task_groups(self, *, reduce: str = UNASKED, cluster_by: str | None = None) -> pa.Table:
         """As `summary`, with a row for each group of tasks, model, variant and evaluator."""
         tables = Tables(self._folder)
         entries = group_entries(tables.record, statistics(tables, View(reduce=reduce, cluster_by=cluster_by)))
@@ -168,7 +185,9 @@ class Run:
         self,
         format: str = "table",
         *,
-        reduce: str = "mean",
+        reduce: str | list[str] = UNASKED,
+        headline: str | list[str] | None = None,
+        full: bool = False,
         by: str | None = None,
         cluster_by: str | None = None,
         metrics: str | list[str] | None = None,
@@ -176,11 +195,17 @@ class Run:
         baseline: str | None = None,
         gates: "GateReport | None" = None,
     ) -> str:
-        """What `evalray report` writes as table, json, markdown, html or junit. `gates` is from `check`."""
+        """What `evalray report` writes as table, json, markdown, html, junit or csv, with `check`'s gates."""
         if baseline is not None and format != "html":
             raise UsageError("baseline applies to the html format. For figures, use compare().")
-        view = View(
-            reduce=reduce, by=by, cluster_by=cluster_by, metrics=tuple(one_or_many(metrics)), seed=seed
+        view = View.of(
+            reduce,
+            headlines=tuple(one_or_many(headline)),
+            full=full,
+            by=by,
+            cluster_by=cluster_by,
+            metrics=tuple(one_or_many(metrics)),
+            seed=seed,
         )
         return render(Tables(self._folder), format, view, gates, baseline)
 
@@ -190,9 +215,10 @@ class Run:
         *,
         baseline_name: str | None = None,
         evaluators: str | list[str] | None = None,
-        reduce: str = "mean",
+        reduce: str = UNASKED,
         cluster_by: str | None = None,
         flips: int = 20,
+        headline: str | list[str] | None = None,
     ) -> "Comparisons":
         """Compares case by case with another run, or with one of this run's models or variants by name.
 
@@ -212,7 +238,7 @@ class Run:
             other and Tables(other._folder),
             baseline_name=baseline_name,
             evaluators=one_or_many(evaluators),
-            view=View(reduce=reduce, cluster_by=cluster_by),
+            view=View(reduce=reduce, cluster_by=cluster_by, headlines=tuple(one_or_many(headline))),
             flips=flips,
         )
 
@@ -224,7 +250,7 @@ class Run:
         max_cost: float | None = None,
         against: "Run | str | os.PathLike[str] | None" = None,
         margin: float | Mapping[str, float] | None = None,
-        reduce: str = "mean",
+        reduce: str = UNASKED,
         cluster_by: str | None = None,
     ) -> "GateReport":
         """Checks gates as `evalray gate` does. A failed one raises nothing: see `passed` in the result."""

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from evalray.cli.exits import say
-from evalray.cli.flags import format_flag, view_flags
+from evalray.cli.flags import format_flag, full_flag, headline_flag, view_flags
 from evalray.core.errors import UsageError
 
 
@@ -18,6 +18,8 @@ from evalray.core.errors import UsageError
 )
 @click.option("--evaluator", "evaluators", metavar="NAME", multiple=True, help="Only this one. Repeatable.")
 @view_flags
+@headline_flag
+@full_flag
 @click.option(
     "--flips",
     type=click.IntRange(min=0),
@@ -26,7 +28,9 @@ from evalray.core.errors import UsageError
     help="List this many losses, and as many wins. Default: 5.",
 )
 @format_flag("json", "markdown")
-def compare(first: str, second: str | None, baseline: str | None, format_: str, **options: Any) -> None:
+def compare(
+    first: str, second: str | None, baseline: str | None, format_: str, full: bool, **options: Any
+) -> None:
     """Say which model, variant or run is better, case by case.
 
     With one run, its cells are compared with each other. With two, the first is the baseline.
@@ -38,11 +42,14 @@ def compare(first: str, second: str | None, baseline: str | None, format_: str, 
     from evalray.reports.terminal.comparison import print_comparisons
 
     candidate, other = (Run(first), None) if second is None else (Run(second), Run(first))
+    options["headline"] = options.pop("headlines")
     found = candidate.compare(other, baseline_name=baseline, **options)
     if format_ == "table":
-        print_comparisons(found, sys.stdout)
+        print_comparisons(found, sys.stdout, full=full)
     else:
-        sys.stdout.write(dumps(found.to_dict()) if format_ == "json" else render_comparisons(found))
+        sys.stdout.write(
+            dumps(found.to_dict()) if format_ == "json" else render_comparisons(found, full=full)
+        )
         for warning in warnings(found):
             say(warning)
     if not any(each.pairs for each in found.comparisons):

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from evalray.core.reducers import UNASKED
 from evalray.core.run_options import OPTIONS, TYPES
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -94,7 +95,7 @@ def _option_flag(name: str) -> Callable[[Any], Any]:
     if name == "engine":
         return click.option("--inline", name, flag_value="inline", default=None, help=option.help)
     flag = f"--{option.flag or name.replace('_', '-')}"
-    if name in ("case_ids", "log_to", "tags"):
+    if name in ("case_ids", "log_to", "reduce", "tags"):
         return click.option(
             flag, name, multiple=True, callback=_if_any, metavar=option.metavar, help=option.help
         )
@@ -138,15 +139,35 @@ catalogue_flags = stacked(
 )
 """The fields of `CatalogueArguments`."""
 
-view_flags = stacked(
-    click.option(
-        "--reduce",
-        default="mean",
-        metavar="HOW",
-        help="Reduce each case's epochs by mean, any, all, majority, vote, pass@K or pass^K. Default: mean.",
-    ),
-    click.option(
-        "--cluster-by", metavar="FIELD", help="Treat cases that share this metadata field as dependent."
-    ),
+
+def _reducers(_ctx: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    return given or (UNASKED,)
+
+
+def _one_reducer(_ctx: click.Context, _flag: click.Parameter, given: tuple[str, ...]) -> str:
+    if len(set(given)) > 1:
+        raise click.BadParameter("a verdict rests on one reducer. Give one; evalray report takes several.")
+    return given[0] if given else UNASKED
+
+
+def _reduce_flag(callback: Callable[..., Any], more: str = "") -> Callable[[Any], Any]:
+    how = "Reduce each case's epochs by mean, any, all, majority, vote, pass@K or pass^K."
+    help = f"{how} Default: the task's own, or mean.{more}"
+    return click.option("--reduce", metavar="HOW", multiple=True, callback=callback, help=help)
+
+
+_cluster_flag = click.option(
+    "--cluster-by", metavar="FIELD", help="Treat cases that share this metadata field as dependent."
 )
+headline_flag = click.option(
+    "--headline",
+    "headlines",
+    metavar="[TASK=]EVALUATOR",
+    multiple=True,
+    help="The evaluator that stands for a task in the suite. Repeatable.",
+)
+full_flag = click.option("--full", is_flag=True, help="Show every cell and evaluator, as well as the suite.")
+view_flags = stacked(_reduce_flag(_one_reducer), _cluster_flag)
 """Fields of a `View`."""
+report_view_flags = stacked(_reduce_flag(_reducers, " Repeatable."), _cluster_flag, headline_flag, full_flag)
+"""Arguments of `View.of`."""

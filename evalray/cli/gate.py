@@ -37,4 +37,4 @@ def gate(path: str, job: str | None, reports: tuple[str, ...], format_: str, **f
     if report.status != "finished":
         say("This run is unfinished, so it cannot pass.")
         raise click.exceptions.Exit(FAILED)
-    fail_on_gates(checked)
+    fail_on_gates(checked, format_)

@@ -1,6 +1,8 @@
 """A run's report and gates: on standard output, which carries nothing else, in files, and as an exit code."""
 
 import io
+import os
+import stat
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
@@ -17,11 +19,10 @@ from evalray.reports.gates import verdict_sentence
 from evalray.reports.report import Report, build_report
 from evalray.results.gates import GateReport, Gates, check
 from evalray.results.kept import of_models
-from evalray.results.view import View
+from evalray.results.statistics import stored_summary
+from evalray.results.view import DEFAULT_VIEW, View
 from evalray.store.folder import Folder
-from evalray.store.layout import SUMMARY
 from evalray.store.outputs import check_writable, write_text
-from evalray.store.summary import summary_entries
 from evalray.store.tables import Tables
 
 
@@ -54,9 +55,7 @@ class Outputs:
         Gates hold only for `models`, if they are given.
         """
         tables, view = Tables(Folder(path)), view or View()
-        is_current = just_finished and tables.stored.status == "finished"
-        summary = summary_entries(tables.folder.read_table(SUMMARY)) if is_current else None
-        report = build_report(tables, view, summary)
+        report = build_report(tables, view, stored_summary(tables) if just_finished else None)
         try:
             checked = check(of_models(tables, models), gates, view) if gates else None
         except UsageError:
@@ -80,15 +79,23 @@ def _save(file: str, text: str) -> None:
         write_text(file, text)
 
 
-def fail_on_gates(gates: GateReport | None) -> None:
+def fail_on_gates(gates: GateReport | None, format_: str) -> None:
     if gates is not None and not gates.passed:
-        if not sys.stdout.isatty():
+        if format_ not in ("table", "markdown") or _is_put_aside():
             say(verdict_sentence(gates))
         raise click.exceptions.Exit(GATE)
 
 
-def read_report(path: str) -> Report:
-    return build_report(Tables(Folder(path)))
+def _is_put_aside() -> bool:
+    """Whether standard output goes to a file of its own. A pipe often leads to the same screen or log."""
+    with suppress(OSError, ValueError):  # A stream that is no file.
+        out = sys.stdout.fileno()
+        return stat.S_ISREG(os.fstat(out).st_mode) and not os.path.sameopenfile(out, sys.stderr.fileno())
+    return False
+
+
+def read_report(path: str, view: View = DEFAULT_VIEW) -> Report:
+    return build_report(Tables(Folder(path)), view)
 
 
 @contextmanager

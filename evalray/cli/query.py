@@ -15,8 +15,8 @@ from evalray.cli.flags import format_flag
 def query(path: str, sql: str, format_: str) -> None:
     """Ask a stored run a question in SQL.
 
-    The dialect is DuckDB's. The tables are outcomes, scores, spans, and results, which joins each outcome
-    to its scores. Give - as SQL to read it from standard input.
+    The dialect is DuckDB's. The tables are outcomes, scores, spans, results, which joins each outcome
+    to its scores, and summary, which has the report's figures. Give - as SQL to read it from standard input.
     """
     from evalray.reports.rows import WRITERS
     from evalray.results.query import query as answer

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from evalray.cli.exits import say
-from evalray.cli.flags import view_flags
+from evalray.cli.flags import report_view_flags
 from evalray.core.errors import UsageError
 
 
@@ -16,11 +16,11 @@ from evalray.core.errors import UsageError
 @click.option(
     "--format",
     "format_",
-    type=click.Choice(["table", "json", "markdown", "html", "junit"]),
+    type=click.Choice(["table", "json", "markdown", "html", "junit", "csv"]),
     help="Default: as the suffix of -o says, or table.",
 )
 @click.option("-o", "file", metavar="FILE", default="-", help="Write to this file or URI.")
-@view_flags
+@report_view_flags
 @click.option("--by", metavar="FIELD", help="Break scores down by this metadata field.")
 @click.option(
     "--metric",
@@ -43,7 +43,7 @@ def report(path: str, format_: str | None, file: str, baseline: str | None, **vi
     format_ = format_ or format_of(file) or "table"
     if baseline is not None and format_ != "html":
         raise UsageError("--baseline applies to --format html. For other formats, use evalray compare.")
-    view = View(**viewing)
+    view = View.of(**viewing)
     tables = Tables(Folder(path))
     found = build_report(tables, view)
     # A file is opened only once its text is whole, so that a failure leaves an earlier report as it was.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evalray.cli.exits import fail_on_errors, fail_on_verdict, say
-from evalray.cli.flags import COUNT, catalogue_flags, named_settings, role_flag, run_flags
+from evalray.cli.flags import COUNT, catalogue_flags, full_flag, named_settings, role_flag, run_flags
 from evalray.cli.gate_flags import chosen_gates, gate_flags, take_gates
 from evalray.cli.retries import final_once
 from evalray.core.errors import RunUnfinished
@@ -52,9 +52,10 @@ if TYPE_CHECKING:
 @catalogue_flags
 @run_flags
 @gate_flags
+@full_flag
 @click.option("--dry-run", is_flag=True, help="Show the plan and estimate its cost. Runs and writes nothing.")
 @final_once
-def run(format_: str, dry_run: bool, reports: tuple[str, ...], **flags: Any) -> None:
+def run(format_: str, dry_run: bool, full: bool, reports: tuple[str, ...], **flags: Any) -> None:
     """Run a JOB (a YAML file, or its name in jobs/), or a task over a dataset, and score it.
 
     The same command with the same --out does only what is missing.
@@ -72,6 +73,7 @@ def run(format_: str, dry_run: bool, reports: tuple[str, ...], **flags: Any) -> 
     from evalray.engine.driver import preview
     from evalray.reports.trackers.sending import checked_trackers, log_or_warn
     from evalray.results.gates import check_plan
+    from evalray.results.view import View
 
     outputs, gate_settings = Outputs(format_, reports), take_gates(flags)
     request = RunArguments.of(flags)
@@ -102,11 +104,13 @@ def run(format_: str, dry_run: bool, reports: tuple[str, ...], **flags: Any) -> 
         path = _execute(plan)
     except RunUnfinished as error:
         if error.path:
-            outputs.publish(plan.policy.out or error.path, gates, models=models)
+            outputs.publish(plan.policy.out or error.path, gates, View(full=full), models=models)
         raise
-    report, checked = outputs.publish(plan.policy.out or path, gates, just_finished=True, models=models)
+    report, checked = outputs.publish(
+        plan.policy.out or path, gates, View(full=full), just_finished=True, models=models
+    )
     log_or_warn(plan.policy.out or path, trackers, say)
-    fail_on_gates(checked)
+    fail_on_gates(checked, format_)
     if report.attacks:
         fail_on_verdict(report.attacks, plan.policy.fail_on_error)
     named = {cell.key for cell in plan.cells}

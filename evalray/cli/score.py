@@ -33,6 +33,7 @@ def score(
     from evalray.engine.scoring import chosen_tasks
     from evalray.reports.formats import write_report
     from evalray.reports.text import spending
+    from evalray.results.view import View
     from evalray.store.folder import Folder
     from evalray.store.record import read_record
     from evalray.tasks.roles import graded_evaluator, only_grader
@@ -44,7 +45,7 @@ def score(
         grader = only_grader(options.pop("model_roles"))
         chosen = [graded_evaluator(spec, grader) for spec in evaluators]
         scoring = stored.score(chosen, sample=sample, seed=seed, **options)
-    report = read_report(path)
+    report = read_report(path, View(full=True))
     figures = {name: value for name, value in vars(scoring).items() if name != "run"}
     write_report(report, format_, sys.stdout, scoring=figures)
     if options["remove"]:

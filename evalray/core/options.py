@@ -17,9 +17,10 @@ from pydantic import (
     create_model,
 )
 
-from evalray.core.errors import UsageError
-from evalray.core.names import unknown
+from evalray.core.errors import UsageError, about
+from evalray.core.names import nearest, unknown
 from evalray.core.plan import LOCAL_CONCURRENCY, Cell, Plan, Policy
+from evalray.core.reducers import epochs_needed
 from evalray.core.run_options import OPTIONS, TYPES, RunOptions
 from evalray.core.tags import run_tags
 from evalray.core.values import one_or_many
@@ -31,6 +32,7 @@ _STRICTER = {
     "case_ids": Annotated[tuple[str, ...], BeforeValidator(one_or_many), Field(min_length=1)],
     "tags": Annotated[dict[str, str], BeforeValidator(run_tags)],
     "log_to": Annotated[tuple[str, ...], BeforeValidator(one_or_many)],
+    "reduce": Annotated[tuple[str, ...], BeforeValidator(one_or_many), Field(min_length=1)],
     "resources": dict[str, Annotated[float, Field(ge=0)]],
 }
 _FIELDS: dict[str, Any] = {
@@ -89,4 +91,34 @@ def make_plan(cells: list[Cell], options: RunOptions) -> Plan:
     """An option that is given overrides what each cell says for itself."""
     overrides = _fields_of(Cell, _checked(options))
     overrides.pop("tags", None)  # These are the run's, and a cell's are its model's.
-    return Plan(tuple(replace(cell, **overrides) for cell in cells), make_policy(options))
+    headline = overrides.pop("headline", None)
+    cells = [replace(cell, **overrides) for cell in cells]
+    if headline is not None:
+        if not any(cell.may_give(headline) for cell in cells):
+            raise _no_headline(headline, "This run", cells)
+        cells = [replace(cell, headline=headline) if cell.may_give(headline) else cell for cell in cells]
+    for reducer in overrides.get("reduce", ()):
+        if (needed := epochs_needed(reducer)) > max((cell.epochs for cell in cells), default=needed):
+            raise UsageError(
+                f"{reducer} needs {needed} epochs, and no task has them. Give --epochs {needed}."
+            )
+    for cell in cells:
+        _check_reporting(cell)
+    return Plan(tuple(cells), make_policy(options))
+
+
+def _check_reporting(cell: Cell) -> None:
+    """Only a report reads these, and by then the run has been paid for."""
+    with about(f'Task "{cell.task}"'):
+        for reducer in cell.reduce:
+            epochs_needed(reducer)
+    if cell.headline is not None and not cell.may_give(cell.headline):
+        raise _no_headline(cell.headline, f'Task "{cell.task}"', [cell])
+
+
+def _no_headline(name: str, owner: str, cells: list[Cell]) -> UsageError:
+    known = list(dict.fromkeys(figure for cell in cells for figure in cell.figures()))
+    return UsageError(
+        f'{owner} has no evaluator "{name}" to be its headline.{nearest(name, known)} '
+        f"It has: {', '.join(known) or 'none'}."
+    )

@@ -79,8 +79,21 @@ class Cell:
     tags: Mapping[str, Tag] = field(default_factory=dict)
     """Those of its model. They are in no fingerprint."""
 
+    headline: str | None = None
+    """The evaluator, or figure, that stands for the task. Default: the first."""
+    reduce: tuple[str, ...] = ()
+    """How reports turn a case's epochs into a value. Like `headline`, it is in no fingerprint."""
+
     def __post_init__(self) -> None:
         check_evaluator_names(self.evaluators)
+
+    def figures(self) -> list[str]:
+        return [name for each in self.evaluators for name in each.get_figures() or [each.get_name()]]
+
+    def may_give(self, name: str) -> bool:
+        """The keys of a dict are known only once an evaluator has returned it."""
+        prefixes = tuple(f"{each.get_name()}." for each in self.evaluators)
+        return name in self.figures() or f"{name}.".startswith(prefixes)
 
     @property
     def key(self) -> tuple[str, str, str]:

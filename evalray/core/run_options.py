@@ -39,6 +39,13 @@ class RunOptions(TypedDict, total=False):
     epochs: Annotated[
         int | None, Option("Times to run each case. Default: 1.", "N", ge=1, le=100_000, task_only=True)
     ]
+    reduce: Annotated[
+        Sequence[str] | str | None,
+        Option("Report every task by this reducer, such as pass@3. Repeatable.", "HOW", task_only=True),
+    ]
+    headline: Annotated[
+        str | None, Option("The evaluator that stands for each task that has it.", "NAME", task_only=True)
+    ]
     version: Annotated[
         str | None, Option("Change it to run the task again.", "TEXT", flag="task-version", task_only=True)
     ]

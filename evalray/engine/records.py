@@ -96,6 +96,8 @@ class Recorder:
             fingerprint=digest(*parts.values()),
             parts=parts,
             epochs=cell.epochs,
+            headline=cell.headline,
+            reduce=list(dict.fromkeys(cell.reduce)),
             dataset=dataset.id,
             stamp=dataset.stamp,
             cases=dataset.rows,

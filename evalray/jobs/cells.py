@@ -11,6 +11,7 @@ from evalray.core.errors import UsageError
 from evalray.core.names import parse_call
 from evalray.core.plan import Cell
 from evalray.core.source import Source
+from evalray.core.values import one_or_many
 from evalray.jobs.named_parts import as_call, make_evaluator, make_model, split_spec
 from evalray.jobs.schema.manifest import CaseLimits, TaskEntry
 from evalray.models.base import Model
@@ -42,7 +43,9 @@ def entry_cell(
     if function is not None and entry.solvers is not None:
         raise UsageError("it has both func and solvers. Keep one of them.")
     if function is not None and not is_task_factory(function):
-        return replace(_plain_cell(entry, function, source, model), evaluators=evaluators)
+        return replace(
+            _plain_cell(entry, function, source, model), evaluators=evaluators, **_reporting(entry)
+        )
     if model is None:
         raise UsageError(_NEEDS_MODEL)
     config = _config(entry) | roles | {"model": model}
@@ -57,7 +60,15 @@ def entry_cell(
         version=entry.version or task.version,
         **changes,
     )
-    return task_cell(task, model=model, variant=entry.variant, name=entry.id)
+    cell = task_cell(task, model=model, variant=entry.variant, name=entry.id)
+    if entry.evaluators is not None and not cell.may_give(cell.headline or ""):
+        cell = replace(cell, headline=None)  # It went with the scorers that the job replaced.
+    return replace(cell, **_reporting(entry))
+
+
+def _reporting(entry: TaskEntry) -> dict[str, Any]:
+    given = {"headline": entry.headline, "reduce": tuple(one_or_many(entry.reduce))}
+    return {name: value for name, value in given.items() if value}
 
 
 def entry_suite(entry: TaskEntry, models: Sequence[Model], root: str | None) -> Suite:
@@ -86,7 +97,7 @@ def entry_suite(entry: TaskEntry, models: Sequence[Model], root: str | None) -> 
     )
     suite = suite_of(selection, models)
     given: dict[str, Any] = {"epochs": entry.epochs, "timeout": entry.time_limit}
-    changes = {name: value for name, value in given.items() if value}
+    changes = {name: value for name, value in given.items() if value} | _reporting(entry)
     version = {"job_version": entry.version} if entry.version else {}
     cells = [replace(cell, **changes, settings={**cell.settings, **version}) for cell in suite.cells]
     return Suite(cells, suite.groups)

@@ -33,7 +33,28 @@ def probability(value: float | None) -> str:
 
 
 def title(found: Comparison) -> str:
-    return f"{found.task}, {found.evaluator}: {found.candidate} against {found.baseline}"
+    what = "Suite" if found.covers else f"{found.task}, {evaluator(found)}"
+    same = found.covers and found.candidate == found.baseline
+    return f"{what}: {'the candidate against the baseline' if same else sides(found)}"
+
+
+def sides(found: Comparison) -> str:
+    return f"{found.candidate} against {found.baseline}"
+
+
+def evaluator(found: Comparison) -> str:
+    return found.evaluator if found.reduce == "mean" or found.covers else f"{found.evaluator}, {found.reduce}"
+
+
+def leading(result: Comparisons) -> list[Comparison]:
+    """The verdicts on the suite or, where there is no average, on its groups."""
+    return result.suite or [each for each in result.comparisons if each.headline and each.tasks]
+
+
+def following(result: Comparisons, *, full: bool) -> list[Comparison]:
+    """After `leading` come only the verdicts on the suite's other columns, unless all are asked for."""
+    first = leading(result)
+    return [each for each in result.comparisons if (full or each.headline or not first) and each not in first]
 
 
 def preamble(result: Comparisons) -> Iterator[str]:

@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from evalray.core.plan import cell_label
 from evalray.reports.report import Report
 from evalray.reports.text import counted, number, one_line
-from evalray.results.breakdown import Average
 from evalray.results.task_groups import GroupEntry
 from evalray.results.view import View
 from evalray.store.summary import SummaryEntry
@@ -64,28 +62,19 @@ def details(report: Report) -> dict[tuple[str, str, str, str], list[Row]]:
         row = figure_row(one_line(name, _LONGEST_GROUP), g.mean, g, basis)
         rows[g.task, g.model, g.variant, g.evaluator].append(row)
     for a in report.averages:
-        if a.task is not None:
-            rows[a.task, a.model, a.variant, a.evaluator].append(
-                _average(a, "macro", "macro average", "group")
-            )
+        row = figure_row("macro average", a.macro.value, a.macro, counted(a.parts, "group"))
+        rows[a.task or "", a.model, a.variant, a.evaluator].append(row)
     return dict(rows)
 
 
-def task_averages(report: Report) -> dict[str, list[Row]]:
-    """Each model's averages over tasks, under a heading."""
-    rows: dict[str, list[Row]] = defaultdict(list)
-    for each in report.averages:
-        if each.task is None:
-            heading = one_line(cell_label("All tasks", each.model, each.variant))
-            rows[heading] += [
-                _average(each, kind, f"{each.evaluator}, {kind}", "task") for kind in ("micro", "macro")
-            ]
-    return dict(rows)
+def stated_reducer(view: View) -> str:
+    """The one that `view_notes` names, so that no entry needs to."""
+    return "mean" if view.further else view.reduce
 
 
 def view_notes(view: View) -> list[str]:
     notes = []
-    if view.reduce != "mean":
+    if stated_reducer(view) != "mean":
         notes.append(f"The epochs of each case are reduced by {view.reduce}.")
     if view.cluster_by is not None:
         notes.append(f"Errors are clustered by {one_line(view.cluster_by)}.")
@@ -98,6 +87,18 @@ def allowed_range(entry: SummaryEntry) -> str | None:
     return f"unscored rows allow {number(entry.mean_low)} to {number(entry.mean_high)}"
 
 
-def _average(average: Average, kind: str, name: str, part: str) -> Row:
-    found = average.macro if kind == "macro" else average.micro
-    return figure_row(name, found.value, found, counted(average.parts, part))
+def shortfalls(entry: SummaryEntry) -> list[str]:
+    """Why rows were not scored, then what may have dragged down those that were."""
+    parts = [
+        (entry.task_errors, counted(entry.task_errors, "task error")),
+        (entry.evaluator_errors, counted(entry.evaluator_errors, "evaluator error")),
+        (entry.not_applicable, f"{entry.not_applicable:,} not applicable"),
+        (entry.pending, f"{entry.pending:,} pending"),
+        (entry.truncated, f"{entry.truncated:,} truncated"),
+        (entry.limited, f"{entry.limited:,} ended by a limit"),
+        (entry.unparsed, f"{entry.unparsed:,} unparsed"),
+    ]
+    return [
+        *(text for count, text in parts if count),
+        *filter(None, [allowed_range(entry), one_line(entry.note or "")]),
+    ]

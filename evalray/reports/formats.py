@@ -1,15 +1,20 @@
 """A report as text, in any of its formats."""
 
 import io
+import json
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 from evalray.core.names import unknown
 from evalray.reports.files.json_format import render_json
 from evalray.reports.report import Report, build_report
+from evalray.reports.rows import write_csv
 from evalray.reports.terminal.table import print_table
 from evalray.results.view import DEFAULT_VIEW, View
 from evalray.store.folder import Folder
+from evalray.store.summary import SummaryEntry, entries_table
 from evalray.store.tables import Tables
 
 if TYPE_CHECKING:
@@ -17,7 +22,7 @@ if TYPE_CHECKING:
 
     from evalray.results.gates import GateReport
 
-FORMATS = ("table", "json", "markdown", "html", "junit")
+FORMATS = ("table", "json", "markdown", "html", "junit", "csv")
 SUFFIXES = {
     ".txt": "table",
     ".json": "json",
@@ -25,6 +30,7 @@ SUFFIXES = {
     ".html": "html",
     ".htm": "html",
     ".xml": "junit",
+    ".csv": "csv",
 }
 
 
@@ -43,6 +49,13 @@ def render(
     text = io.StringIO()
     write_report(build_report(tables, view), format, text, gates=gates, tables=tables, baseline=baseline)
     return text.getvalue()
+
+
+def _flat(entries: list[SummaryEntry]) -> pa.Table:
+    """With labels as the JSON report has them."""
+    table = entries_table(entries)
+    labels = [json.dumps(each.labels, ensure_ascii=False) if each.labels else None for each in entries]
+    return table.set_column(table.schema.get_field_index("labels"), "labels", pa.array(labels, pa.string()))
 
 
 def write_report(
@@ -72,6 +85,8 @@ def write_report(
         from evalray.reports.files.junit import render_junit
 
         file.write(render_junit(report, gates))
+    elif format_ == "csv":
+        write_csv(_flat(report.every_entry).to_reader(), file)
     elif format_ == "html":
         from evalray.reports.html.page import render_html
 

@@ -8,7 +8,10 @@ from typing import Any
 from rich.text import Text
 
 from evalray.core.plan import cell_label
+from evalray.reports.figures import stated_reducer
 from evalray.reports.report import Report
+from evalray.reports.suite_words import Grid, grid, has_table, is_short
+from evalray.reports.terminal.suite import notes_lines
 from evalray.reports.terminal.table import closing_lines, entry_notes, entry_row, opening_lines, usage_lines
 from evalray.reports.text import inert, one_line
 from evalray.store.summary import SummaryEntry
@@ -46,16 +49,31 @@ def progress_html(text: str, done: int, total: int) -> str:
 
 
 def report_html(report: Report) -> str:
-    header = "".join(f"<th>{name}</th>" for name in _HEADER)
-    rows = "".join(_rows(report))
-    table = f"<table><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>"
-    return f"<div {_AS_TEXT}>{_pre(opening_lines(report))}{table}{_pre(closing_lines(report, _WIDTH))}</div>"
+    parts = [_pre(opening_lines(report))]
+    if not is_short(report):
+        header = "".join(f"<th>{name}</th>" for name in _HEADER)
+        parts.append(
+            f"<table><thead><tr>{header}</tr></thead><tbody>{''.join(_rows(report))}</tbody></table>"
+        )
+    if has_table(report):
+        parts += [_suite(grid(report.suite)), _pre(notes_lines(report, _WIDTH))]
+    return f"<div {_AS_TEXT}>{''.join(parts)}{_pre(closing_lines(report, _WIDTH))}</div>"
+
+
+def _suite(table: Grid) -> str:
+    def lines(rows: list[list[str]], tag: str) -> str:
+        return "".join(
+            f"<tr>{''.join(f'<{tag}>{escape(text)}</{tag}>' for text in row)}</tr>" for row in rows
+        )
+
+    head, body = lines(table.rows[: table.heads], "th"), lines(table.rows[table.heads :], "td")
+    return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
 
 
 def _rows(report: Report) -> Iterator[str]:
     cell = None
-    for entry in (*report.summary, *report.task_groups):
-        notes = [", ".join(entry_notes(entry, report.view.reduce))]
+    for entry in (*report.every_entry, *report.task_groups):
+        notes = [", ".join(entry_notes(entry, stated_reducer(report.view)))]
         if cell != (cell := entry.key[:3]):
             notes += [line.plain.strip() for line in usage_lines(entry)]
         texts = (one_line(cell_label(*cell)), *_figures(entry))

@@ -7,7 +7,7 @@ from evalray.core.warning import RunWarning
 from evalray.reports.attacks import Attacks, is_attack_run, read_attacks
 from evalray.results.breakdown import Average, Group, average_tasks, break_down
 from evalray.results.metrics import Metric, measure
-from evalray.results.statistics import statistics
+from evalray.results.statistics import every_entry, further_statistics, statistics
 from evalray.results.suite import Suite, build_suite
 from evalray.results.task_groups import GroupEntry, group_entries
 from evalray.results.view import DEFAULT_VIEW, View
@@ -77,12 +77,22 @@ class Report:
     """For each model that has any."""
     git_commit: str | None = None
     git_dirty: bool | None = None
+    further: list[SummaryEntry] = field(default_factory=list)
+    """Entries under a task's other reducers than its first. `summary` has each key once."""
+    task_averages: list[Average] = field(default_factory=list)
+    """Only for JSON, where they are among `averages`. People are shown the suite's."""
+
+    @property
+    def every_entry(self) -> list[SummaryEntry]:
+        return every_entry(self.summary, self.further)
 
 
 def build_report(
     tables: Tables, view: View = DEFAULT_VIEW, summary: list[SummaryEntry] | None = None
 ) -> Report:
-    summary = summary or statistics(tables, view)
+    """`summary` is what `summarize` gives, if that is at hand."""
+    summary = statistics(tables, view, summary)
+    further = further_statistics(tables, view, summary)
     groups, averages = break_down(tables, view, summary)
     errors = []
     if any(entry.error_share for entry in summary):
@@ -103,9 +113,11 @@ def build_report(
         attacks=attacks,
         view=view,
         groups=groups,
-        averages=averages + average_tasks(tables, view, summary),
+        averages=averages,
         metrics=measure(tables, view, summary),
         warnings=find_warnings(tables, summary),
         task_groups=group_entries(tables.record, summary),
-        suite=build_suite(tables.record, summary),
+        suite=build_suite(tables.record, summary, view.headlines, further),
+        further=further,
+        task_averages=average_tasks(tables.record, summary),
     )

@@ -1,16 +1,19 @@
 """Scores split by a metadata field, and averages over such groups or over tasks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from evalray.core.errors import UsageError
 from evalray.core.values import grouped
-from evalray.results.corpus import entry_corpus, tasks_corpus
+from evalray.results.corpus import entry_corpus
 from evalray.results.statistics import KEY, sample_of, samples_sql
+from evalray.results.suite import build_suite, is_rate, part_of
 from evalray.results.view import View, case_scores_sql, field_sql
 from evalray.stats.corpus import CUSTOM
 from evalray.stats.intervals import Estimate, Moments, estimate, macro_average
+from evalray.stats.weighted import weighted_estimate
 from evalray.store.database import Connection, spill_early
+from evalray.store.record import RunRecord
 from evalray.store.summary import SummaryEntry, by_key, estimate_columns
 from evalray.store.tables import Tables
 
@@ -75,7 +78,16 @@ class Average:
 def break_down(tables: Tables, view: View, entries: list[SummaryEntry]) -> tuple[list[Group], list[Average]]:
     if view.by is None:
         return [], []
-    groups, averages, entries = [], [], _divisible(entries)
+    found = [
+        _break_down(tables, own, [each for each in _divisible(entries) if each.task in tasks])
+        for own, tasks in view.split(tables.record)
+    ]
+    return [each for groups, _ in found for each in groups], [each for _, some in found for each in some]
+
+
+def _break_down(tables: Tables, view: View, entries: list[SummaryEntry]) -> tuple[list[Group], list[Average]]:
+    assert view.by is not None
+    groups, averages = [], []
     with spill_early(tables.connect()) as db:
         sizes = _group_sizes(db, view.by)
         db.execute(f"CREATE TEMP TABLE parts AS {case_scores_sql(view)}")
@@ -110,47 +122,33 @@ def break_down(tables: Tables, view: View, entries: list[SummaryEntry]) -> tuple
     return groups, averages
 
 
-def average_tasks(tables: Tables, view: View, entries: list[SummaryEntry]) -> list[Average]:
-    """An average for each model, variant and evaluator that has a mean in two tasks or more."""
-    alike = grouped((each for each in entries if each.mean is not None), lambda each: ("", *each.key[1:]))
-    alike = {
-        key: some
-        for key, some in alike.items()
-        if len(_divisible(some)) > 1
-        and len({(entry.direction, entry.reduce, entry.corpus) for entry in some}) == 1
-    }
-    if not alike:
-        return []
-    with spill_early(tables.connect()) as db:
-        db.execute("CREATE TEMP TABLE plan (task TEXT, model TEXT, variant TEXT, dataset TEXT)")
-        db.executemany(
-            "INSERT INTO plan VALUES (?, ?, ?, ?)", [(*c.key, c.dataset) for c in tables.record.cells]
-        )
-        # Tasks on one dataset meet the same cases, so their errors are not independent.
-        db.execute(f"""
-            CREATE TEMP TABLE parts AS
-            SELECT '' AS task, model, variant, evaluator, task AS part, hash(dataset, cluster) AS cluster,
-                value, weight
-            FROM ({case_scores_sql(replace(view, by=None))}) JOIN plan USING (task, model, variant)
-        """)
-        wholes, spreads = by_key(db, samples_sql("parts", KEY), 4), by_key(db, _MACRO_SPREAD, 4)
-        samples = by_key(db, samples_sql("parts", f"{KEY}, part"), 5)
-        datasets = {cell.key: cell.dataset for cell in tables.record.cells}
-        corpora = {
-            key: tasks_corpus(db, some, [datasets[entry.key[:3]] for entry in some], view)
-            for key, some in alike.items()
-            if some[0].corpus
-        }
+def average_tasks(record: RunRecord, entries: list[SummaryEntry]) -> list[Average]:
+    """For the JSON report: the suite's average with each evaluator in turn as the headline."""
+    cells = grouped(record.cells, lambda cell: cell.task)
     averages = []
-    for key, some in alike.items():
-        if corpus := corpora.get(key):
-            micro, macro = corpus.whole(), corpus.macro()
-        else:
-            micro = _estimate(sample_of(wholes[key], view, *some), view, some[0])
-            parts = [sample_of(samples[*key, entry.task], view, entry) for entry in some]
-            macro = macro_average(parts, spreads[key]["spread"], share=some[0].reduce != "mean")
-        names: dict[str, Any] = dict(zip(KEY.split(", "), (None, *key[1:]), strict=True))
-        averages.append(Average(**names, parts=len(some), micro=micro, macro=macro))
+    for name, own in grouped(entries, lambda entry: entry.evaluator).items():
+        having = {entry.task for entry in own}
+        narrowed = {"cells": [cell for cell in record.cells if cell.task in having], "groups": []}
+        if not name or len(having) < 2:
+            continue
+        suite = build_suite(record.model_copy(update=narrowed), own, [name])
+        covered = grouped((each for each in own if each.task in suite.covers), lambda each: each.key[1:3])
+        for row in suite.rows:
+            if found := row.average:
+                some = covered[row.model, row.variant]
+                parts = [part_of(each, cells[each.task], each.scored) for each in some]
+                pooled = weighted_estimate(parts, share=all(map(is_rate, some)))
+                averages.append(
+                    Average(
+                        task=None,
+                        model=row.model,
+                        variant=row.variant,
+                        evaluator=name,
+                        parts=len(some),
+                        micro=Estimate() if any(each.corpus for each in some) else pooled,
+                        macro=Estimate(found.mean, found.stderr, found.ci_low, found.ci_high),
+                    )
+                )
     return averages
 
 

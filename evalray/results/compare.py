@@ -11,13 +11,17 @@ import pyarrow.compute as pc
 from evalray.core.errors import UsageError
 from evalray.core.names import nearest
 from evalray.core.plan import IMPORTED, cell_label
+from evalray.core.reducers import VOTE, epochs_needed
 from evalray.core.secrets import redact
-from evalray.core.values import one_or_many
-from evalray.results.compare_groups import compare_groups
+from evalray.core.values import grouped, one_or_many
+from evalray.results.compare_groups import compare_groups, compare_suite
 from evalray.results.comparison import Comparison, Comparisons
 from evalray.results.mixed import mixed_warnings
 from evalray.results.pair_cases import Paired, Pairing
 from evalray.results.pair_cells import CellPair, across_runs, cell_name, differences, within_run
+from evalray.results.statistics import statistics, stored_summary
+from evalray.results.suite import Suite, build_suite
+from evalray.results.task_groups import Sizes, task_sizes
 from evalray.results.view import DEFAULT_VIEW, View
 from evalray.stats.multiple import holm
 from evalray.stats.paired import ALPHA, Inference, binary_pairs, numeric_pairs
@@ -45,7 +49,8 @@ def compare(
 ) -> Comparisons:
     """Each cell of `candidate` against its counterpart in `baseline`, or among its own cells.
 
-    Of the view, `reduce` and `cluster_by` apply. At most `flips` losses are listed, and as many wins.
+    Of the view, `reduce`, `cluster_by` and `headlines` apply.
+    At most `flips` losses are listed, and as many wins.
     `pairs` says which cells to compare, in place of all that have a counterpart.
     """
     if flips < 0:
@@ -59,21 +64,29 @@ def compare(
         pairs = across_runs(baseline.record.cells, candidate.record.cells, baseline_name)
     questions = shared_evaluators(pairs, one_or_many(evaluators), baseline)
     runs = [candidate] if baseline is candidate else [baseline, candidate]
-    view = View(reduce=view.reduce, cluster_by=view.cluster_by)
+    view = View(reduce=view.reduce, cluster_by=view.cluster_by, headlines=view.headlines)
     view.check(candidate)
     if baseline is not candidate:
         _expect_same_reads(questions, baseline, candidate)
         replace(view, cluster_by=None).check(baseline)
     compared, unmatched = [], list(_unmatched(pairs, offered, baseline is candidate, evaluators))
-    answers = _answers(questions, baseline, candidate, view, flips)
-    for question, paired in zip(questions, answers, strict=True):
+    reducers = _reducers(questions, candidate, view, unmatched)
+    answers = _answers(questions, reducers, baseline, candidate, view, flips)
+    for question, reducer, paired in zip(questions, reducers, answers, strict=True):
         if paired.only_labels:
             unmatched.append(f'"{question[2].name}" gives labels and no values, so it is not compared.')
         else:
-            compared.append((_comparison(*question, paired), paired))
+            used = reducer if paired.pass_rates and not question[2].corpus else "mean"
+            compared.append((replace(_comparison(*question, paired), reduce=used), paired))
     tasks = _with_inputs(_with_verdicts([found for found, _ in compared]), candidate)
+    suite, sizes = _suite(candidate, view, one_or_many(evaluators))
+    groups = _with_verdicts(list(compare_groups(candidate.record, sizes, compared)))
+    heads = {(column.task, column.evaluator) for column in suite.columns}
+    whole = _with_verdicts(list(compare_suite(candidate.record, sizes, compared, suite)))
     return Comparisons(
-        comparisons=tasks + _with_verdicts(list(compare_groups(candidate, compared))),
+        suite=whole,
+        suite_notes=suite.notes if whole else [],
+        comparisons=[replace(each, headline=(each.task, each.evaluator) in heads) for each in tasks + groups],
         baseline_run=baseline.folder.uri,
         candidate_run=candidate.folder.uri,
         reduce=view.reduce,
@@ -82,6 +95,29 @@ def compare(
         unmatched=list(dict.fromkeys(unmatched)),
         mixed=[f"{run.folder.uri}, {w.place}: {w.message}" for run in runs for w in mixed_warnings(run)],
     )
+
+
+def _suite(candidate: Tables, view: View, evaluators: Sequence[str]) -> tuple[Suite, Sizes]:
+    """Where only some evaluators are compared, they are the headlines."""
+    record = candidate.record
+    if len({cell.task for cell in record.cells}) < 2 and not (record.groups or view.headlines):
+        return Suite(), {}
+    entries = statistics(candidate, View(reduce=view.reduce), stored_summary(candidate))
+    return build_suite(record, entries, [*view.headlines, *evaluators]), task_sizes(record, entries)
+
+
+def _reducers(questions: list[_Question], candidate: Tables, view: View, notes: list[str]) -> list[str]:
+    """That of the candidate's task, if both sides have the epochs for it. `notes` gains those that do not."""
+    cells = grouped(candidate.record.cells, lambda cell: cell.task)
+    reducers = []
+    for before, after, _ in questions:
+        own = cells[after.task]
+        wanted, used = view.wanted(own)[0], view.reducers(own)[0]
+        reducers.append(used if before.epochs >= epochs_needed(used) else "mean")
+        if reducers[-1] != wanted:
+            cause = f"{wanted} needs {epochs_needed(wanted)} epochs"
+            notes.append(f"{after.task} is compared by {reducers[-1]}, as {cause}.")
+    return reducers
 
 
 def shared_evaluators(pairs: list[CellPair], names: Sequence[str], baseline: Tables) -> list[_Question]:
@@ -170,7 +206,12 @@ def _unmatched(
 
 
 def _answers(
-    questions: list[_Question], baseline: Tables, candidate: Tables, view: View, flips: int
+    questions: list[_Question],
+    reducers: list[str],
+    baseline: Tables,
+    candidate: Tables,
+    view: View,
+    flips: int,
 ) -> list[Paired]:
     before = {cell.key: number for number, (cell, _, _) in enumerate(questions)}
     after = {cell.key: number for number, (_, cell, _) in enumerate(questions, len(questions))}
@@ -179,10 +220,13 @@ def _answers(
     )
     with database.connect(_MEMORY_LIMIT) as db:
         recorded = any(b.recorded or c.recorded for b, c, _ in questions)
-        pairing = Pairing(db, view, recorded=recorded)
+        pairing = Pairing(db, view, recorded=recorded, votes=VOTE in reducers)
         for tables, cells in loads:
             pairing.load(tables, cells, [each for _, _, each in questions])
-        return [pairing.pair(before[b.key], after[c.key], e, flips) for b, c, e in questions]
+        return [
+            pairing.pair(before[b.key], after[c.key], e, flips, reducer)
+            for (b, c, e), reducer in zip(questions, reducers, strict=True)
+        ]
 
 
 def _inference(paired: Paired) -> Inference | None:

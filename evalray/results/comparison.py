@@ -44,10 +44,16 @@ class Comparison:
     baseline_cell: CellKey
     candidate_cell: CellKey
     direction: str = "maximize"
+    reduce: str = "mean"
+    """The reducer of its task. For a suite, those of its tasks, between commas."""
+    headline: bool = False
+    """It is of a column of the suite table."""
     corpus: str | None = None
     """The formula, where the means are figures of all paired cases together, such as BLEU."""
     tasks: int | None = None
-    """Where `task` names a group, how many tasks it is made of."""
+    """Where `task` names a group or the suite, how many tasks it is made of."""
+    covers: list[str] = field(default_factory=list)
+    """For the suite, the tasks and groups that it averages."""
     note: str | None = None
     """Why a corpus figure or a group has no difference, or no test."""
     pairs: int = 0
@@ -68,7 +74,7 @@ class Comparison:
     """`mcnemar`, `paired_t`, `clustered_t`, `stratified_t`, `sign` or `paired_bootstrap`."""
     p_value: float | None = None
     p_adjusted: float | None = None
-    """After Holm's correction over all comparisons of tasks made together, or over all of groups."""
+    """After Holm's correction over all comparisons of tasks made together, of groups, or of the suite."""
     detectable: float | None = None
     """The smallest true difference that such a sample would show four times in five."""
     verdict: Verdict = "inconclusive"
@@ -93,6 +99,10 @@ UNPAIRED = {
 
 @dataclass(frozen=True, kw_only=True)
 class Comparisons:
+    suite: list[Comparison] = field(default_factory=list)
+    """For each candidate, the verdict on the average over tasks of their headline figures."""
+    suite_notes: list[str] = field(default_factory=list)
+    """Sentences that say what that average leaves out."""
     comparisons: list[Comparison]
     baseline_run: str = ""
     candidate_run: str = ""

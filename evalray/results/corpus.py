@@ -1,7 +1,5 @@
 """Corpus figures under a `View`, and the difference between two of them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from evalray.results.view import View, field_sql
@@ -14,23 +12,12 @@ from evalray.store.summary import SummaryEntry
 
 def entry_corpus(db: Connection, entry: SummaryEntry, view: View) -> Corpus | None:
     """Its parts are the groups of `view.by`."""
-    return read_corpus(db, str(entry.corpus), _rows(view, "grouped", "''"), entry.key, view.seed)
+    return read_corpus(db, str(entry.corpus), _rows(view), entry.key, view.seed)
 
 
-def tasks_corpus(
-    db: Connection, entries: Sequence[SummaryEntry], datasets: Sequence[str], view: View
-) -> Corpus | None:
-    """Its parts are the entries' tasks. Those on one dataset have their cases drawn together."""
-    rows = " UNION ALL ".join([_rows(view, "task", "?")] * len(entries))
-    values = [
-        value for entry, dataset in zip(entries, datasets, strict=True) for value in (dataset, *entry.key)
-    ]
-    return read_corpus(db, str(entries[0].corpus), rows, values, view.seed)
-
-
-def _rows(view: View, part: str, prefix: str) -> str:
+def _rows(view: View) -> str:
     return f"""
-    SELECT {part} AS part, {prefix} || coalesce('=' || shared, '#' || case_id) AS cluster, {SUMS} AS sums
+    SELECT grouped AS part, coalesce('=' || shared, '#' || case_id) AS cluster, {SUMS} AS sums
     FROM scores LEFT JOIN (
         SELECT outcome_id, {field_sql(view.cluster_by)} AS shared, {field_sql(view.by)} AS grouped
         FROM outcomes

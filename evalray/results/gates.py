@@ -161,6 +161,8 @@ def _threshold(entry: SummaryEntry, limit: float) -> GateResult:
 
     bound = f"the {'ceiling' if lower_is_better else 'floor'} of {limit:g}"
     kind = "group's figure" if isinstance(entry, GroupEntry) else "corpus figure" if entry.corpus else "mean"
+    if entry.reduce != "mean":
+        kind += f" under {entry.reduce}"
     mean = f"The {kind}, {entry.mean:.6g} over {entry.scored:,} of {entry.total:,} rows,"
     if not meets(entry.mean):
         return result("failed", f"{mean} is {'above' if lower_is_better else 'below'} {bound}.")

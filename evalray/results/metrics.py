@@ -1,5 +1,6 @@
 """Statistics other than the mean, with bootstrap intervals."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from evalray.core.errors import UsageError
@@ -27,7 +28,7 @@ class Metric:
 
 def measure(tables: Tables, view: View, entries: list[SummaryEntry]) -> list[Metric]:
     """Each of `view.metrics` for every entry that defines it. One entry's values are held at a time."""
-    metrics = []
+    metrics: list[Metric] = []
     for name in dict.fromkeys(view.metrics):
         labelled = name in MISSES
         chosen = [e for e in entries if (e.labels.keys() & CONFUSION if labelled else e.mean is not None)]
@@ -36,19 +37,22 @@ def measure(tables: Tables, view: View, entries: list[SummaryEntry]) -> list[Met
             raise UsageError(
                 f"The metric {name} needs an evaluator that gives {needs}, and this run has none."
             )
-        source = _labels_sql(view) if labelled else case_scores_sql(replace(view, by=None))
-        with spill_early(tables.connect()) as db:
-            db.execute(f"CREATE TEMP TABLE drawn AS SELECT {KEY}, cluster, value FROM ({source})")
-            for entry in chosen:
-                # Ordered, so that a seed gives the same interval however the rows were stored.
-                query = f"""SELECT value, dense_rank() OVER (ORDER BY cluster) AS rank
-                    FROM drawn WHERE ({KEY}) = (?, ?, ?, ?) ORDER BY rank, value"""
-                rows = db.execute(query, entry.key).fetchnumpy()
-                found = bootstrap(rows["value"], named_statistic(name), clusters=rows["rank"], seed=view.seed)
-                metrics.append(
-                    Metric(*entry.key, name, found.value, found.stderr, found.ci_low, found.ci_high)
-                )
+        for own, tasks in view.split(tables.record):
+            metrics += _drawn(tables, own, name, [entry for entry in chosen if entry.task in tasks])
     return metrics
+
+
+def _drawn(tables: Tables, view: View, name: str, entries: list[SummaryEntry]) -> Iterator[Metric]:
+    source = _labels_sql(view) if name in MISSES else case_scores_sql(replace(view, by=None))
+    with spill_early(tables.connect()) as db:
+        db.execute(f"CREATE TEMP TABLE drawn AS SELECT {KEY}, cluster, value FROM ({source})")
+        for entry in entries:
+            # Ordered, so that a seed gives the same interval however the rows were stored.
+            query = f"""SELECT value, dense_rank() OVER (ORDER BY cluster) AS rank
+                FROM drawn WHERE ({KEY}) = (?, ?, ?, ?) ORDER BY rank, value"""
+            rows = db.execute(query, entry.key).fetchnumpy()
+            found = bootstrap(rows["value"], named_statistic(name), clusters=rows["rank"], seed=view.seed)
+            yield Metric(*entry.key, name, found.value, found.stderr, found.ci_low, found.ci_high)
 
 
 def _labels_sql(view: View) -> str:

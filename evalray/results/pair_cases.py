@@ -14,7 +14,6 @@ from evalray.results.view import View, case_scores_sql, field_sql
 from evalray.stats.corpus import CUSTOM, from_resamples
 from evalray.stats.intervals import Moments, standard_error
 from evalray.stats.paired import Inference
-from evalray.stats.reducers import VOTE
 from evalray.store.aggregates import Aggregated, read_aggregated
 from evalray.store.corpus import SUMS, read_corpus
 from evalray.store.database import Connection
@@ -152,10 +151,11 @@ class Pairing:
     logged beside it. Cases are then the same if their input and target are.
     """
 
-    def __init__(self, db: Connection, view: View, *, recorded: bool) -> None:
+    def __init__(self, db: Connection, view: View, *, recorded: bool, votes: bool = False) -> None:
         self._db = db
         self._view = view
         self._recorded = recorded
+        self._votes = votes
         self._sides: dict[str, int] = {}
         self._aggregated: dict[tuple[int, str], Aggregated] = {}
         db.execute(_TABLES)
@@ -177,7 +177,7 @@ class Pairing:
             f"INSERT INTO tries SELECT cell, case_id, {hashed}, status <> 'ok', {field_sql(field)} {source}"
         )
         summed = any(each.corpus not in (None, CUSTOM) for each in evaluators)
-        votes = self._view.reduce == VOTE
+        votes = self._votes
         extra = [*(["item", "metadata"] if summed else []), *(["epoch", "answer"] if votes else [])]
         self._stream(tables, "scores", "evaluator", "status", "value", "passed", *extra)
         more = f"{SUMS if summed else 'NULL'}, {'epoch, answer' if votes else 'NULL, NULL'}"
@@ -195,7 +195,9 @@ class Pairing:
         schema = pa.schema([SCHEMAS[name].field(column) for column in chosen])
         self._db.register("source", pa.RecordBatchReader.from_batches(schema, tables.batches(name, chosen)))
 
-    def pair(self, baseline: int, candidate: int, evaluator: EvaluatorRecord, flips: int) -> Paired:
+    def pair(
+        self, baseline: int, candidate: int, evaluator: EvaluatorRecord, flips: int, reducer: str
+    ) -> Paired:
         sides = {"baseline": baseline, "candidate": candidate}
         if sides != self._sides:
             self._db.execute(_CASES, sides)
@@ -213,12 +215,12 @@ class Pairing:
         # A row of a corpus figure may hold only an item. Its case is paired, and neither won nor lost.
         rules = {"worst": worst, "crashes_lose": crashes_lose, "blank": None if crashes_lose else 0.0}
         self._db.execute(
-            _PAIRS.format(case_scores=case_scores_sql(View(reduce=self._view.reduce))),
+            _PAIRS.format(case_scores=case_scores_sql(View(reduce=reducer))),
             {**chosen, "direction": evaluator.direction, **rules},
         )
         figures = self._one(_COUNTS)
         ups, downs, whole, shares = (figures.pop(name) for name in ("ups", "downs", "whole", "shares"))
-        pass_rates = bool(scale["whole"] or whole or (shares and self._view.reduce != "mean"))
+        pass_rates = bool(scale["whole"] or whole or (shares and reducer != "mean"))
         paired = Paired(
             figures=figures | {"unpaired": self._unpaired(), "flips": self._flips(flips)},
             differences=None,

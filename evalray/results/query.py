@@ -7,13 +7,15 @@ import duckdb
 import pyarrow as pa
 
 from evalray.core.errors import UsageError
+from evalray.results.statistics import whole_summary
 from evalray.store.schema import KEY, OUTCOMES, SCORES
+from evalray.store.summary import entries_table
 from evalray.store.tables import Tables
 
 _BATCH_ROWS = 2048
 # A PIVOT is a MULTI.
 _ANSWERING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN, duckdb.StatementType.MULTI)
-_HINT = "The tables are outcomes, scores, spans and results. DESCRIBE results lists its columns."
+_HINT = "The tables are outcomes, scores, spans, results and summary. DESCRIBE results lists its columns."
 
 _SCORE_COLUMNS = ", ".join(
     f's."{name}" AS "{"score_" if name in OUTCOMES.names else ""}{name}"'
@@ -32,6 +34,8 @@ def query(tables: Tables, sql: str) -> Iterator[pa.RecordBatchReader]:
     with tables.connect() as connection:
         connection.execute("SET TimeZone = 'UTC'")
         connection.execute(_RESULTS)
+        if "summary" in sql.lower():  # It takes a pass over the rows, which other queries need not wait for.
+            connection.register("summary", entries_table(whole_summary(tables)))
         with _explained():
             statements = connection.extract_statements(sql)
             if not statements or statements[-1].type not in _ANSWERING:

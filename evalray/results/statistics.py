@@ -3,26 +3,78 @@
 from dataclasses import replace
 from typing import Any
 
+from evalray.core.reducers import VOTE, epochs_needed
+from evalray.core.values import grouped
 from evalray.results.corpus import entry_corpus
 from evalray.results.view import DEFAULT_VIEW, View, case_counts_sql, case_scores_sql, directed_sql
 from evalray.stats.corpus import CUSTOM
 from evalray.stats.intervals import Estimate, Moments, estimate
-from evalray.stats.reducers import VOTE
 from evalray.store.database import Connection, spill_early
 from evalray.store.layout import SUMMARY
+from evalray.store.record import CellRecord
 from evalray.store.summary import SummaryEntry, by_key, estimate_columns, summarize, summary_entries
 from evalray.store.tables import Tables
 
 KEY = "task, model, variant, evaluator"
 
 
-def statistics(tables: Tables, view: View = DEFAULT_VIEW) -> list[SummaryEntry]:
-    """The view changes each mean, its interval and its bounds. Counts stay those of rows."""
+def statistics(
+    tables: Tables, view: View = DEFAULT_VIEW, plain: list[SummaryEntry] | None = None
+) -> list[SummaryEntry]:
+    """Under each task's first reducer. `plain` is what `summarize` gives, if that is at hand.
+
+    The view changes each mean, its interval and its bounds. Counts stay those of rows.
+    """
     view.check(tables)
-    entries = summarize(tables)
-    entries = [_as_stored(entry, view) if entry.corpus == CUSTOM else entry for entry in entries]
+    entries = [_as_stored(e, view) if e.corpus == CUSTOM else e for e in plain or summarize(tables)]
     if view.seed or view.cluster_by is not None:
         entries = [e if e.corpus in (None, CUSTOM) else _redrawn(tables, e, view) for e in entries]
+    viewed = {
+        entry.key: entry
+        for own, tasks in view.split(tables.record)
+        for entry in _viewed(tables, own, [each for each in entries if each.task in tasks])
+    }
+    cells = grouped(tables.record.cells, lambda cell: cell.task)
+    return [_explained(viewed[entry.key], view, cells[entry.task]) for entry in entries]
+
+
+def further_statistics(tables: Tables, view: View, entries: list[SummaryEntry]) -> list[SummaryEntry]:
+    """Under each task's other reducers, wherever they give another figure than those in `entries`."""
+    views = list(view.split(tables.record, further=True))
+    plain = summarize(tables) if views else []
+    first = {entry.key: entry.reduce for entry in entries}
+    return [
+        entry
+        for own, tasks in views
+        for entry in _viewed(tables, own, [each for each in plain if each.task in tasks])
+        if first[entry.key] != entry.reduce == own.reduce
+    ]
+
+
+def every_entry(entries: list[SummaryEntry], further: list[SummaryEntry]) -> list[SummaryEntry]:
+    """Each entry, followed by those of its further reducers."""
+    more = grouped(further, lambda entry: entry.key)
+    return [each for entry in entries for each in (entry, *more.get(entry.key, ()))]
+
+
+def whole_summary(tables: Tables, view: View = DEFAULT_VIEW) -> list[SummaryEntry]:
+    entries = statistics(tables, view)
+    return every_entry(entries, further_statistics(tables, view, entries))
+
+
+def _explained(entry: SummaryEntry, view: View, cells: list[CellRecord]) -> SummaryEntry:
+    """Says why a figure is not under the reducer that was wanted."""
+    wanted, used = view.wanted(cells)[0], view.reducers(cells)[0]
+    if entry.mean is None or entry.corpus or entry.reduce == wanted:
+        return entry
+    if used == wanted or entry.reduce != used:
+        cause = f"it gives no {'answers' if used == VOTE else 'pass or fail'}"
+    else:
+        cause = f"{wanted} needs {epochs_needed(wanted)} epochs"
+    return replace(entry, note=f"{'a plain mean' if entry.reduce == 'mean' else entry.reduce}, as {cause}")
+
+
+def _viewed(tables: Tables, view: View, entries: list[SummaryEntry]) -> list[SummaryEntry]:
     if view.reduce == "mean" and view.cluster_by is None:
         return entries
     with spill_early(tables.connect()) as db:
@@ -44,12 +96,16 @@ def statistics(tables: Tables, view: View = DEFAULT_VIEW) -> list[SummaryEntry]:
     return viewed
 
 
+def stored_summary(tables: Tables) -> list[SummaryEntry] | None:
+    """What `summarize` gave when the run finished. With it, `statistics` often reads no rows."""
+    if tables.stored.status == "finished" and tables.folder.is_file(SUMMARY):
+        cells = {cell.key for cell in tables.stored.cells}  # The record may have been narrowed.
+        return [each for each in summary_entries(tables.folder.read_table(SUMMARY)) if each.key[:3] in cells]
+    return None
+
+
 def current_summary(tables: Tables) -> list[SummaryEntry]:
-    """As `statistics` with no view, from the stored summary where that says the same."""
-    is_plain = not any(cell.reduce for cell in tables.stored.cells)
-    if is_plain and tables.stored.status == "finished" and tables.folder.is_file(SUMMARY):
-        return summary_entries(tables.folder.read_table(SUMMARY))
-    return statistics(tables)
+    return statistics(tables, plain=stored_summary(tables))
 
 
 def _as_stored(entry: SummaryEntry, view: View) -> SummaryEntry:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from evalray.core.plan import PAIRED_BY, cell_label
+from evalray.core.plan import cell_label
 from evalray.core.values import grouped
 from evalray.results.headlines import Headline, headlines
 from evalray.results.statistics import current_summary
@@ -77,7 +77,7 @@ class Suite:
     direction: str | None = None
     """Of the average."""
     notes: list[str] = field(default_factory=list)
-    """Sentences that say what the average leaves out, and which columns do not compare like with like."""
+    """Sentences that say what the average leaves out, and why."""
 
 
 def read_suite(tables: Tables) -> Suite:
@@ -123,7 +123,7 @@ def build_suite(
         rows=rows,
         covers=[head.task for head in covered],
         direction=next(iter(own[covered[0].task].values())).direction if covered else None,
-        notes=[*_coverage(heads, reasons), *_unlike(heads, cells)],
+        notes=list(_coverage(heads, reasons)),
     )
 
 
@@ -263,24 +263,6 @@ def _coverage(heads: Sequence[Headline], reasons: Mapping[str, str]) -> Iterator
     start = "No average over" if len(reasons) == len(heads) else "The average leaves out"
     for reason, tasks in grouped(reasons, reasons.__getitem__).items():
         yield f"{start} {named(tasks, None)}, as {reason}."
-
-
-def _unlike(heads: Sequence[Headline], cells: Mapping[str, list[CellRecord]]) -> Iterator[str]:
-    """Cells that were kept from an earlier launch may have met other cases, or another evaluator."""
-    cases, scoring = [], []
-    for head in heads:
-        alike = grouped((c for task in head.tasks for c in cells[task]), lambda c: (c.task, c.variant))
-        for some in alike.values():
-            # Such a cell's cases hold the prompt, which may depend on the model.
-            if len({c.cases if PAIRED_BY in c.settings else c.dataset for c in some}) > 1:
-                cases.append(head.task)
-            evaluators = (e for c in some for e in c.evaluators if e.name == head.evaluator)
-            if len({e.code or e.fingerprint for e in evaluators}) > 1:
-                scoring.append(head.task)
-    if cases:
-        yield f"The models did not all meet the same cases of {named(cases)}."
-    if scoring:
-        yield f"The models were not all scored by the same version of the evaluator of {named(scoring)}."
 
 
 def named(names: Sequence[str], most: int | None = _MOST_NAMED) -> str:

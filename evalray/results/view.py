@@ -1,15 +1,19 @@
 """How a run's scores are looked at: what counts as one value, and which values are independent."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from evalray.core.errors import UsageError
 from evalray.core.plan import cell_label
+from evalray.core.reducers import UNASKED, VOTE, epochs_needed, is_asked
 from evalray.core.score import UNPARSED
+from evalray.core.values import grouped, one_or_many
 from evalray.stats.bootstrap import named_statistic
-from evalray.stats.reducers import VOTE, epochs_needed, reduced_sql
+from evalray.stats.reducers import reduced_sql
 
 if TYPE_CHECKING:
+    from evalray.store.record import CellRecord, RunRecord
     from evalray.store.tables import Tables
 
 _MOST_FIELDS_NAMED = 20
@@ -56,7 +60,7 @@ def case_counts_sql(reducer: str) -> str:
 
 @dataclass(frozen=True)
 class View:
-    reduce: str = "mean"
+    reduce: str = UNASKED
     """How the epochs of a case become one value: mean, any, all, majority, vote, pass@K or pass^K."""
     by: str | None = None
     """A metadata field by which to break scores down."""
@@ -66,24 +70,58 @@ class View:
     """Statistics other than the mean, such as median, p90 or f1."""
     seed: int = 0
     """Of the bootstrap that gives `metrics` and corpus figures their intervals."""
+    further: tuple[str, ...] = ()
+    """More reducers than `reduce`, each of which adds figures to a summary."""
+    headlines: tuple[str, ...] = ()
+    """Each is EVALUATOR or TASK=EVALUATOR, and overrides the headline that the run stores."""
+    full: bool = False
+    """A report of several tasks shows every cell and evaluator, and not only the suite table."""
+
+    @classmethod
+    def of(cls, reduce: str | Sequence[str] = UNASKED, **fields: Any) -> "View":
+        """With any number of reducers."""
+        first, *further = dict.fromkeys(one_or_many(reduce) or [UNASKED])
+        return cls(reduce=first, further=tuple(further), **fields)
 
     def __post_init__(self) -> None:
-        epochs_needed(self.reduce)
+        for reducer in (self.reduce, *self.further):
+            epochs_needed(reducer)
         for name in self.metrics:
             named_statistic(name)
         if self.seed < 0:
             raise UsageError(f"The seed is {self.seed}. Choose 0 or more.")
 
+    def wanted(self, cells: Sequence["CellRecord"]) -> list[str]:
+        """The reducers that are asked of the task that these cells are of."""
+        if is_asked(self.reduce):
+            return [self.reduce, *self.further]
+        return next((cell.reduce for cell in reversed(cells) if cell.reduce), ["mean"])
+
+    def reducers(self, cells: Sequence["CellRecord"]) -> list[str]:
+        """Those of `wanted` for which all of the cells have enough epochs, or else the mean."""
+        epochs = min(cell.epochs for cell in cells)
+        return [each for each in self.wanted(cells) if epochs_needed(each) <= epochs] or ["mean"]
+
+    def split(self, record: "RunRecord", *, further: bool = False) -> Iterator[tuple["View", set[str]]]:
+        """A view for each reducer, and the tasks whose first reducer it is, or else a `further` one."""
+        chosen = slice(1, None) if further else slice(1)
+        tasks = grouped(record.cells, lambda cell: cell.task)
+        uses = ((each, task) for task, cells in tasks.items() for each in self.reducers(cells)[chosen])
+        for reducer, some in grouped(uses, lambda use: use[0]).items():
+            yield replace(self, reduce=reducer, further=()), {task for _, task in some}
+
     def check(self, tables: "Tables") -> None:
-        """Refuses a view that the run cannot give."""
-        needed = epochs_needed(self.reduce)
-        for cell in tables.record.cells:
-            if cell.evaluators and cell.epochs < needed:
+        """Refuses a view that no task of the run can give."""
+        tasks = grouped((cell for cell in tables.record.cells if cell.evaluators), lambda cell: cell.task)
+        shortest = [min(cells, key=lambda cell: cell.epochs) for cells in tasks.values()]
+        for reducer in (self.reduce, *self.further) if shortest else ():
+            needed, cell = epochs_needed(reducer), max(shortest, key=lambda cell: cell.epochs)
+            if cell.epochs < needed:
                 raise UsageError(
-                    f"{self.reduce} needs {needed} epochs, and {cell_label(*cell.key)} has {cell.epochs}. "
+                    f"{reducer} needs {needed} epochs, and {cell_label(*cell.key)} has {cell.epochs}. "
                     f"Run it again with --epochs {needed}: finished work is reused."
                 )
-        if self.reduce == VOTE:
+        if VOTE in (self.reduce, *self.further):
             _check_answers(tables)
         for field in (self.by, self.cluster_by):
             if field is not None:

@@ -52,7 +52,7 @@ def trial_warnings(tables: Tables) -> list[RunWarning]:
 def row_warnings(tables: Tables, summary: Sequence[SummaryEntry]) -> list[RunWarning]:
     checks = (_no_trajectory, _truncated, _unparsed, _same_answer, _partial_cost)
     found = (warning for check in checks for warning in check(tables, summary))
-    return [*mixed_warnings(tables), *kept_warnings(tables.stored), *served_warnings(tables), *found]
+    return [*mixed_warnings(tables), *kept_warnings(tables.record), *served_warnings(tables), *found]
 
 
 def _no_trajectory(tables: Tables, summary: Sequence[SummaryEntry]) -> Iterator[RunWarning]:

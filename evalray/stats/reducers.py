@@ -1,25 +1,8 @@
 """Ways to turn the epochs of a case into one value, as SQL expressions."""
 
-import re
-
-from evalray.core.errors import UsageError
-
-VOTE = "vote"
-"""Takes the verdict on the most common answer, which the counts of passes cannot give."""
+from evalray.core.reducers import epochs_needed
 
 _VOTES = {"any": "{passes} > 0", "all": "{passes} = {tries}", "majority": "2 * ({passes}) > {tries}"}
-_DRAWN = re.compile(r"pass([@^])([1-9][0-9]{0,5})")
-
-
-def epochs_needed(reducer: str) -> int:
-    if drawn := _DRAWN.fullmatch(reducer):
-        return int(drawn[2])
-    if reducer in ("mean", VOTE) or reducer in _VOTES:
-        return 1
-    raise UsageError(
-        f'There is no reducer "{reducer}". Choose from: mean, any, all, majority, vote, pass@K, pass^K, '
-        "where K is a number, as in pass@5."
-    )
 
 
 def reduced_sql(reducer: str, passes: str, tries: str) -> str:

@@ -291,5 +291,9 @@ def summary_entries(table: pa.Table) -> list[SummaryEntry]:
     return [SummaryEntry(**row) for row in conform(table, SUMMARY).to_pylist(maps_as_pydicts="strict")]
 
 
+def entries_table(entries: list[SummaryEntry]) -> pa.Table:
+    return pa.Table.from_pylist([asdict(entry) for entry in entries], schema=SUMMARY)
+
+
 def summary_table(tables: "Tables") -> pa.Table:
-    return pa.Table.from_pylist([asdict(entry) for entry in summarize(tables)], schema=SUMMARY)
+    return entries_table(summarize(tables))

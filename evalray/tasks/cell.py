@@ -57,6 +57,8 @@ def task_cell(task: Task, *, model: Model, variant: str = "", name: str | None =
             for each in task.scorer
         ),
         epochs=task.epochs,
+        headline=task.headline,
+        reduce=task.reduce,
         # The engine's timeout makes an error, and also covers set-up and `collect`, so it must come later.
         timeout=DEFAULT_TIMEOUT + (task.time_limit or 0),
         version=None if task.version is None else str(task.version),

@@ -43,6 +43,10 @@ class Task:
     """Solvers that run after the chain, also when a limit ended it, and before the sandbox closes."""
     requires: Sequence[str] = ()
     """Commands that the sandbox must have. They are looked for before any model call."""
+    headline: str | None = None
+    """The scorer, or figure, that stands for the task in a suite. Default: the first."""
+    reduce: str | Sequence[str] = ()
+    """How reports turn a case's epochs into a value, such as pass@3. The first of several leads."""
 
     def __post_init__(self) -> None:
         for name in ("message_limit", "token_limit", "epochs"):
@@ -64,6 +68,7 @@ class Task:
             "sandbox": None if self.sandbox is None else SandboxSpec.of(self.sandbox),
             "config": checked_settings("Task config", self.config or {}),
             "collect": tuple(map(get_solver, _flat(self.collect))),
+            "reduce": tuple(_flat(self.reduce)),
             "requires": tuple(_flat(self.requires)),
         }
         for name, value in normal.items():

@@ -10,6 +10,7 @@ import pytest
 from evalray.api.evaluate import evaluate
 from evalray.api.run import Run
 from evalray.core.errors import RunUnfinished, UsageError
+from evalray.core.reducers import UNASKED
 from evalray.core.values import digest
 from evalray.reports.text import inert
 from evalray.results.gates import Gates
@@ -34,7 +35,7 @@ class AssertEval:
         max_cost: float | None = None,
         against: Any = None,
         margin: Any = None,
-        reduce: str = "mean",
+        reduce: str = UNASKED,
         cluster_by: str | None = None,
         **options: Any,
     ) -> Run:

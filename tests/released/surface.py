@@ -22,6 +22,7 @@ from pydantic import BaseModel
 from evalray import Evaluator
 from evalray.cli.main import cli
 from evalray.cli.run_evals import run_evals
+from evalray.core.reducers import UNASKED
 
 MODULES = (
     *("", ".evaluators", ".solvers", ".tools", ".redteam", ".workflow", ".evaluation", ".evaluation.types"),
@@ -29,7 +30,8 @@ MODULES = (
     *(".telemetry", ".mappers", ".core.trajectory"),
     *(".sandbox.session", ".sandbox.workspace", ".stats.bootstrap"),
 )
-_PLAIN = (str, int, float, bool, type(None))
+# UNASKED equals the released "mean", and means that for any task with no reducer of its own.
+_PLAIN = (str, int, float, bool, type(None), type(UNASKED))
 
 
 def exports(module):

@@ -94,21 +94,6 @@ def test_clusters_are_drawn_whole():
     assert entry["stderr"] == pytest.approx(scipy_error(rate, *sums.T), rel=0.08)
 
 
-def test_tasks_are_pooled_for_the_micro_average():
-    def doubled(case):
-        return [case.input[0], 2 * case.input[1]]
-
-    sums = drawn(12)
-    run = evaluate(
-        [echo, doubled], [Case(input=row) for row in sums.tolist()], Rate, out="run", engine="inline"
-    )
-    [average] = build_report(tables(run)).averages
-
-    assert (average.micro.value, average.macro.value) == pytest.approx(
-        rate(*sums.T) * np.array([2 / 3, 3 / 4])
-    )
-
-
 def test_a_comparison_resamples_pairs_so_it_sees_a_gain_far_inside_each_interval():
     sums = drawn()
     before, after = stored("old", sums), stored("new", sums * [1.01, 1])

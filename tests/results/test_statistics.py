@@ -148,7 +148,7 @@ def test_the_macro_average_of_two_groups_has_welchs_interval():
 
 
 @pytest.mark.parametrize("shared", [False, True])
-def test_tasks_are_averaged_and_a_shared_dataset_is_not_counted_twice(shared):
+def test_json_averages_an_evaluator_over_tasks_unless_they_are_rivals(shared):
     values = np.random.default_rng(0).normal(size=20)
     scores = [{"task": t, "case_id": str(n), "value": v} for t in "tu" for n, v in enumerate(values)]
     run = tables(scores, cases=20, models="mm")
@@ -156,10 +156,11 @@ def test_tasks_are_averaged_and_a_shared_dataset_is_not_counted_twice(shared):
         cell.model_copy(update={"task": task, "dataset": "same" if shared else task})
         for cell, task in zip(run.record.cells, "tu", strict=True)
     ]
-    (average,) = build_report(run).averages
-    assert (average.task, average.parts, average.micro.value) == (None, 2, pytest.approx(values.mean()))
-    assert average.macro.stderr == pytest.approx(stats.sem(values) / (1 if shared else np.sqrt(2)))
-    assert "e, macro" in render(run)
+    mean, stderr = pytest.approx(values.mean()), pytest.approx(stats.sem(values) / np.sqrt(2))
+    found = json.loads(render(run, "json"))["averages"]
+    assert [(e["task"], e["parts"], e["micro"]["value"], e["macro"]["stderr"]) for e in found] == (
+        [] if shared else [(None, 2, mean, stderr)]
+    )
 
 
 def test_metrics_are_over_cases_and_f1_over_labels():

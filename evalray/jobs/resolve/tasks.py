@@ -14,7 +14,7 @@ from evalray.jobs.resolve.settings import narrowed
 from evalray.jobs.resolve.variants import ResolvedVariant, given
 from evalray.jobs.schema.inspect_options import TaskArguments
 from evalray.jobs.schema.job_file import JobFile, JobTask
-from evalray.jobs.schema.manifest import CaseLimits, DatasetEntry, SampleFilter, TaskEntry
+from evalray.jobs.schema.manifest import CaseLimits, DatasetEntry, Reporting, SampleFilter, TaskEntry
 from evalray.jobs.schema.task_file import TaskFile
 from evalray.jobs.yaml_file import read_document
 from evalray.tasks.catalogues import is_catalogued
@@ -140,7 +140,9 @@ def _settings(task: TaskFile, job: JobFile, catalogued: bool) -> dict[str, Any]:
         )
         generation |= layer.config.settings() if layer.config else {}
         sandbox = layer.sandbox or sandbox
-    settings |= task.model_dump(include=set(CaseLimits.model_fields), exclude_none=True)
+    settings |= task.model_dump(
+        include={*CaseLimits.model_fields, *Reporting.model_fields}, exclude_none=True
+    )
     if sandbox := task.sandbox or sandbox:
         settings["sandbox"] = sandbox.spec()
         if (sandbox.kind or sandbox.environment) != "local" and not catalogued:

@@ -132,7 +132,14 @@ class CaseLimits(Section):
     time_limit: Seconds | None = None
 
 
-class TaskEntry(CaseLimits):
+class Reporting(Section):
+    headline: str | None = None
+    """The evaluator that stands for the task in the suite. Default: the first."""
+    reduce: list[str] | str | None = None
+    """How a case's epochs become one value, such as pass@3. The first of several gives the headline."""
+
+
+class TaskEntry(CaseLimits, Reporting):
     """The job's sandbox, limits and generation settings are already folded in."""
 
     name: str

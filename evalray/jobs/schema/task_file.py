@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from evalray.jobs.scalars import typed
 from evalray.jobs.schema.inspect_options import GenerationSettings, TaskArguments
-from evalray.jobs.schema.manifest import CaseLimits, Count, DataOptions, Fields, Tags
+from evalray.jobs.schema.manifest import CaseLimits, Count, DataOptions, Fields, Reporting, Tags
 from evalray.jobs.schema.section import Section
 from evalray.jobs.schema.values import Metadata, Name, SandboxValue, Specs, Texts
 
@@ -102,7 +102,7 @@ def _version(value: Any) -> Any:
     return number if type(number := typed(value)) is int else value
 
 
-class TaskFile(SampleDefaults, CaseLimits):
+class TaskFile(SampleDefaults, CaseLimits, Reporting):
     """An evalray task."""
 
     id: Name | None = None

@@ -10,20 +10,24 @@ _FIGURES = ("Pairs", "Difference", "95% interval", "Wins", "Losses", "p (Holm)")
 _LONGEST_INPUT = 80
 
 
-def render_comparisons(result: Comparisons) -> str:
+def render_comparisons(result: Comparisons, *, full: bool = False) -> str:
     header = ("Task", "Evaluator", "Candidate", "Baseline", "Verdict", *_FIGURES)
+    first, rest = words.leading(result), words.following(result, full=full)
+    rows = [*first, *rest]
+    detailed = [*first, *(each for each in rest if full or not first or any(words.caveats(each)))]
     blocks = [
         "## Comparison",
         "\n".join(f"- {code(line)}" for line in (*words.preamble(result), *words.warnings(result))),
-        table(header, map(_row, result.comparisons), right=_FIGURES) if result.comparisons else "",
-        *(block for found in result.comparisons for block in _details(found)),
+        table(header, map(_row, rows), right=_FIGURES) if rows else "",
+        "\n".join(f"- {code(note)}" for note in result.suite_notes),
+        *(block for found in detailed for block in _details(found)),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _row(found: Comparison) -> tuple[str, ...]:
     return (
-        *map(code, (found.task, found.evaluator, found.candidate, found.baseline)),
+        *map(code, (found.task, words.evaluator(found), found.candidate, found.baseline)),
         found.verdict if found.verdict == "inconclusive" else f"**{found.verdict}**",
         f"{found.pairs:,}",
         "-" if found.delta is None else words.signed(found.delta),
@@ -36,7 +40,11 @@ def _row(found: Comparison) -> tuple[str, ...]:
 
 def _details(found: Comparison) -> Iterator[str]:
     yield f"### {code(words.title(found))}"
-    lines = [*words.figures(found), *words.caveats(found), *map(code, words.settings(found))]
+    lines = [
+        *words.figures(found),
+        *map(code if found.covers else str, words.caveats(found)),
+        *map(code, words.settings(found)),
+    ]
     yield "\n".join(f"- {line}" for line in lines)
     if found.flips:
         rows = [

@@ -14,8 +14,9 @@ def dumps(document: dict[str, Any]) -> str:
 
 
 def render_json(report: Report, **additions: Any) -> str:
-    document = asdict(replace(report, attacks=None))
-    del document["attacks"]
+    averages = [*report.averages, *report.task_averages]
+    document = asdict(replace(report, attacks=None, summary=report.every_entry, averages=averages))
+    del document["attacks"], document["further"], document["task_averages"]
     if report.attacks:
         document["redteam"] = report.attacks.to_summary()
     return dumps(document | additions)

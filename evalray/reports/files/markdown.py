@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from evalray.core.plan import cell_label
+from evalray.reports import suite_words
 from evalray.reports.attacks import Attacks
-from evalray.reports.figures import figure, interval, kind_of, label_counts
+from evalray.reports.figures import figure, interval, kind_of, label_counts, shortfalls
 from evalray.reports.files.markdown_text import code, prose, table
 from evalray.reports.gates import gate_place, reuse_sentence, verdict_sentence
 from evalray.reports.report import MOST_WARNINGS, Report
 from evalray.reports.terminal.attacks import MOST_ROWS
-from evalray.reports.terminal.table import shortfalls
 from evalray.reports.text import counted, spending
 from evalray.results.gate_types import GateReport
 from evalray.store.summary import SummaryEntry
@@ -27,7 +27,13 @@ def render_markdown(report: Report, gates: GateReport | None = None) -> str:
     blocks = [*_warnings(report)]
     if gates is not None:
         blocks += _gates(gates)
-    blocks += [*_scores(report), *_breakdowns(report), *_usage(report.summary), *_errors(report)]
+    if suite_words.has_table(report):
+        blocks += _suite(report)
+    if not suite_words.is_short(report):
+        blocks += [*_scores(report), *_breakdowns(report), *_usage(report.summary)]
+    if report.view.cluster_by:
+        blocks.append(f"Intervals are clustered by {code(report.view.cluster_by)}.")
+    blocks += _errors(report)
     if report.attacks:
         blocks += _attacks(report.attacks)
     return "\n\n".join([*filter(None, blocks), f"Results: {code(report.path)}"]) + "\n"
@@ -64,14 +70,31 @@ def _gates(gates: GateReport) -> Iterator[str]:
     yield reuse_sentence(gates.reuse) + (f" Baseline: {code(gates.against)}" if gates.against else "")
 
 
+def _suite(report: Report) -> Iterator[str]:
+    grid = suite_words.grid(report.suite)
+    header = [
+        " ".join(filter(None, map(code, names))) for names in zip(*grid.rows[: grid.heads], strict=True)
+    ]
+    rows = [
+        [*map(code, row[: grid.stubs]), *(each.replace("*", "\\*") for each in row[grid.stubs :])]
+        for row in grid.rows[grid.heads :]
+    ]
+    yield "## Suite"
+    yield table(header, rows, header[grid.stubs :])
+    yield suite_words.legend(report.suite).replace("*", "\\*")
+    is_short = suite_words.is_short(report)
+    notes = [*suite_words.caveats(report.suite), *(suite_words.troubles(report) if is_short else ())]
+    yield "\n".join(f"- {code(note)}" for note in notes)
+    if is_short:
+        yield f"{suite_words.usage(report)} `evalray report --full` shows every evaluator.".strip()
+
+
 def _scores(report: Report) -> Iterator[str]:
     if report.task_groups:
         yield "## Groups of tasks"
         yield _entries("Group", report.task_groups)
     yield "## Scores"
-    yield _entries("Task", report.summary)
-    if report.view.cluster_by:
-        yield f"Intervals are clustered by {code(report.view.cluster_by)}."
+    yield _entries("Task", report.every_entry)
 
 
 def _entries(first: str, entries: Sequence[SummaryEntry]) -> str:
@@ -123,7 +146,7 @@ def _breakdowns(report: Report) -> Iterator[str]:
         averages = [
             (
                 *_place(each),
-                counted(each.parts, "task" if each.task is None else "group"),
+                counted(each.parts, "group"),
                 *(f"{figure(kind.value)} ({interval(kind)})" for kind in (each.micro, each.macro)),
             )
             for each in report.averages

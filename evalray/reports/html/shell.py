@@ -16,12 +16,11 @@ from markupsafe import Markup
 from evalray.core.plan import cell_label
 from evalray.core.values import storable, to_json
 from evalray.reports import comparison_words, gates, text
-from evalray.reports.figures import kind_of
+from evalray.reports.figures import kind_of, shortfalls
 from evalray.reports.html import charts, duels, routes
 from evalray.reports.html.assets import read_script, read_style
 from evalray.reports.html.case_query import address
 from evalray.reports.terminal.runs import rows_by_step
-from evalray.reports.terminal.table import shortfalls
 
 MOST_ATTACK_ROWS = 200
 MOST_CURVES = 5

@@ -15,19 +15,20 @@ from evalray.core.plan import cell_label
 from evalray.core.warning import RunWarning
 from evalray.reports.figures import (
     Row,
-    allowed_range,
     details,
     figure_row,
     kind_of,
     label_counts,
-    task_averages,
+    shortfalls,
+    stated_reducer,
     view_notes,
 )
 from evalray.reports.report import MOST_WARNINGS, CommonError, Report
+from evalray.reports.suite_words import has_table, is_short
 from evalray.reports.terminal.attacks import attack_lines
-from evalray.reports.text import counted, one_line, plain_console, spending
+from evalray.reports.terminal.suite import suite_lines
+from evalray.reports.text import one_line, plain_console, spending
 from evalray.results.task_groups import GroupEntry
-from evalray.stats.reducers import VOTE
 from evalray.store.summary import SummaryEntry
 
 _HEADER = ("evaluator", "mean", "stderr", "95% interval", "")
@@ -37,7 +38,8 @@ _NOTICEABLE_SECONDS = 0.1
 
 def print_table(report: Report, file: IO[str]) -> None:
     console = plain_console(file)
-    for line in _lines(report, console.width if console.is_terminal else 80):
+    widths = (console.width, console.width) if console.is_terminal else (80, 120)
+    for line in _lines(report, *widths):
         console.print(line)
 
 
@@ -52,31 +54,35 @@ def opening_lines(report: Report) -> Iterator[Text]:
         yield Text("\n".join(notes) + "\n")
 
 
-def _lines(report: Report, width: int) -> Iterator[Text]:
+def _lines(report: Report, width: int, table_width: int) -> Iterator[Text]:
     yield from opening_lines(report)
-    below, averages = details(report), task_averages(report)
+    if not is_short(report):
+        yield from _cells(report, width)
+    if has_table(report):
+        yield from suite_lines(report, table_width)
+    yield from closing_lines(report, width)
+
+
+def _cells(report: Report, width: int) -> Iterator[Text]:
+    below = details(report)
     rows = {
         entry.key: [entry_row(entry), *((f"  {row[0]}", *row[1:]) for row in below.get(entry.key, []))]
         for entry in (*report.summary, *report.task_groups)
         if entry.evaluator
     }
-    widths = _widths([_HEADER, *chain(*rows.values(), *averages.values())], width)
+    for entry in report.further:
+        rows[entry.key].append((f"  {entry.reduce}", *entry_row(entry)[1:]))
+    widths = _widths([_HEADER, *chain(*rows.values())], width)
     for key, entries in groupby(report.summary, lambda entry: (entry.task, entry.model, entry.variant)):
         yield Text(one_line(cell_label(*key)), "bold")
-        yield from _cell(list(entries), rows, report.view.reduce, widths, width)
+        yield from _cell(list(entries), rows, stated_reducer(report.view), widths, width)
         yield Text()
     for key, some_groups in groupby(report.task_groups, lambda entry: entry.key[:3]):
         own = list(some_groups)
         within = f", in {own[0].parent}" if own[0].parent else ""
         yield Text(one_line(f"Group {cell_label(*key)}{within}"), "bold")
-        yield from _cell(own, rows, report.view.reduce, widths, width)
+        yield from _cell(own, rows, stated_reducer(report.view), widths, width)
         yield Text()
-    for heading, some in averages.items():
-        yield Text(heading, "bold")
-        yield Text(_aligned(_HEADER, widths), "dim")
-        yield from (Text(_aligned(row, widths)) for row in some)
-        yield Text()
-    yield from closing_lines(report, width)
 
 
 def closing_lines(report: Report, width: int) -> Iterator[Text]:
@@ -145,23 +151,6 @@ def _aligned(row: Row, widths: list[int]) -> str:
     return "  ".join(("", start, *padded)).rstrip()
 
 
-def shortfalls(entry: SummaryEntry) -> list[str]:
-    """Why rows were not scored, then what may have dragged down those that were."""
-    parts = [
-        (entry.task_errors, counted(entry.task_errors, "task error")),
-        (entry.evaluator_errors, counted(entry.evaluator_errors, "evaluator error")),
-        (entry.not_applicable, f"{entry.not_applicable:,} not applicable"),
-        (entry.pending, f"{entry.pending:,} pending"),
-        (entry.truncated, f"{entry.truncated:,} truncated"),
-        (entry.limited, f"{entry.limited:,} ended by a limit"),
-        (entry.unparsed, f"{entry.unparsed:,} unparsed"),
-    ]
-    return [
-        *(text for count, text in parts if count),
-        *filter(None, [allowed_range(entry), one_line(entry.note or "")]),
-    ]
-
-
 def entry_notes(entry: SummaryEntry, reducer: str) -> list[str]:
     return [*shortfalls(entry), *_remarks(entry, reducer)]
 
@@ -170,8 +159,8 @@ def _remarks(entry: SummaryEntry, reducer: str) -> list[str]:
     remarks = []
     if kind := kind_of(entry):
         remarks.append(kind)
-    elif entry.mean is not None and entry.reduce != reducer:
-        remarks.append(f"a plain mean, as it gives no {'answers' if reducer == VOTE else 'pass or fail'}")
+    if entry.reduce not in ("mean", reducer):
+        remarks.append(f"epochs reduced by {entry.reduce}")
     # A corpus figure may be of a part of the rows, or their spread.
     if entry.passed is not None and not entry.corpus:
         remarks.append(f"{entry.passed:,} passed")
