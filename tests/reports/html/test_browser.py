@@ -44,7 +44,7 @@ def browser(folder):
 
 @pytest.fixture(scope="module", params=["file laptop", "file phone"])
 def tab(request, browser, folder):
-    source, screen = request.param.split()
+    _, screen = request.param.split()
     page = browser.new_page(viewport=SCREENS[screen])
     yield page, lambda run: (folder / f"{run}.html").as_uri()
     page.close()
@@ -215,10 +215,11 @@ def test_a_refresh_keeps_the_case_its_folds_and_the_focus(visit):
     fold = card(page, "bee").get_by_text("Printed")
     fold.press("Enter")
     page.evaluate("""() => {
-        document.querySelector("#detail h3").className = "stale";
+        const data = document.getElementById("data").firstChild;
+        data.data = data.data.replace('"ant"', '"newer ant"');
         document.dispatchEvent(new Event("evalray:refresh"));
     }""")
-    expect(page.locator(".stale")).to_have_count(0)
+    expect(card(page, "newer ant")).to_be_visible()
     expect(fold).to_be_focused()
     expect(card(page, "bee").get_by_text("looking it up")).to_be_visible()
 

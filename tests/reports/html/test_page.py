@@ -51,6 +51,11 @@ def test_a_large_run_keeps_flips_errors_and_failures_and_says_what_it_left_out(m
     assert page.data["totals"]["all"] == 41
 
 
+def test_a_file_holds_more_than_its_first_reading_while_there_is_room(monkeypatch):
+    monkeypatch.setattr(held_cases, "_FIRST_READING", 2)
+    assert set(run(lambda case: case.input, numbered(60)).cases) == set(map(str, range(60)))
+
+
 def test_long_texts_keep_both_ends_and_count_against_the_size_of_the_page(monkeypatch):
     monkeypatch.setattr(held_cases, "MOST_CHARACTERS", 35_000)
     page = run(lambda case: "start" + "x" * 99_992 + "end", numbered(30), [lambda data: False])

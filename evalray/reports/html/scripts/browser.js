@@ -2,14 +2,35 @@
 
 let run = readRun();
 let state = readAddress(isCasesAddress(location.hash) ? location.hash : "");
-/** The query that the list shows, its first row, and the case that is open. */
-const shown = { query: undefined, first: undefined, place: undefined };
+/** The query that the list shows, its first row, the case that is open, and the data of the last drawing. */
+const shown = { query: undefined, first: undefined, place: undefined, data: {} };
 let latest = 0;
-/** What to do once the newest state is drawn. A refresh that overtakes a link must not lose its focus. */
-let afterwards;
+let isDrawing = false;
+/** Whether the run has changed since the newest drawing began. */
+let isStale = false;
 
-async function draw({ isRefresh = false } = {}) {
+/** Drawing the same again would cost the reader a selection of text, or a click that is under way. */
+function hasChanged(name, ...values) {
+  const before = shown.data[name];
+  shown.data[name] = JSON.stringify([values, run.cells]);
+  return shown.data[name] !== before;
+}
+
+function drawList(page, words) {
+  if (!hasChanged("list", page, parameters(state, QUERY))) return;
+  showCounts(page, state, run.source, (number) => filter({ page: number }));
+  showRows(page.rows, run.cells, words, open);
+}
+
+function drawCase(item, place, words) {
+  if (!hasChanged("case", item, addressOf(state))) return;
+  if (item) showCase(item, { state, words, cells: run.cells, go: (changes) => go({ ...place, ...changes }) });
+  else showNote(place ? `There is no case ${place.case} ${run.source.where}.` : `No case matches ${run.source.where}.`);
+}
+
+async function draw({ isRefresh = false, then }) {
   const turn = ++latest;
+  isDrawing = true;
   const query = parameters(state, QUERY);
   const isNewQuery = query !== shown.query;
   const words = anyWord(state.search);
@@ -23,27 +44,31 @@ async function draw({ isRefresh = false } = {}) {
     const place = state.case === undefined ? unnamed : { dataset: state.dataset, case: state.case };
     const item = place && (await run.source.case(place));
     if (turn !== latest) return;
-    if (page) {
-      showCounts(page, state, run.source, (number) => filter({ page: number }));
-      showRows(page.rows, run.cells, words, open);
-    }
+    if (page) drawList(page, words);
     Object.assign(shown, { query, first, place });
     markOpenRow(place);
     if (isNewQuery) scrollToOpenRow();
-    if (item) showCase(item, { state, words, cells: run.cells, go: (changes) => go({ ...place, ...changes }) });
-    else showNote(place ? `There is no case ${place.case} ${run.source.where}.` : `No case matches ${run.source.where}.`);
-    afterwards?.();
+    drawCase(item, place, words);
+    then?.();
   } catch (error) {
     if (turn !== latest) return;
     // What is on show stays through a refresh that fails. Another query's rows would mislead.
-    if (!isRefresh) showFailure(error);
+    if (!isRefresh || isNewQuery) showFailure(error);
   }
-  afterwards = undefined;
+  isDrawing = false;
   byId("cases").setAttribute("aria-busy", false);
+  if (isStale) refresh();
+}
+
+function refresh() {
+  isStale = false;
+  run = readRun();
+  offerChoices(run);
+  draw({ isRefresh: true });
 }
 
 function showFailure(error) {
-  shown.query = undefined;
+  Object.assign(shown, { query: undefined, data: {} });
   for (const each of [list, byId("pager"), byId("count"), ...kindButtons.map((kind) => kind.lastElementChild)]) {
     each.replaceChildren();
   }
@@ -56,8 +81,7 @@ function go(changes, { replace = false, then } = {}) {
   state = { ...state, ...changes };
   const address = addressOf(state);
   history[replace || address === location.hash ? "replaceState" : "pushState"]({ cases: address }, "", address);
-  afterwards = then;
-  draw();
+  draw({ then });
 }
 
 function filter(changes) {
@@ -79,8 +103,7 @@ function reveal() {
 function restore(next, then) {
   state = next;
   byId("search").value = state.search;
-  afterwards = then;
-  draw();
+  draw({ then });
 }
 
 document.addEventListener("click", (event) => {
@@ -98,9 +121,9 @@ addEventListener("popstate", (event) => {
 });
 
 document.addEventListener("evalray:refresh", () => {
-  run = readRun();
-  offerChoices(run);
-  draw({ isRefresh: true });
+  // An answer can take longer than the time between refreshes, which would then overtake each other for ever.
+  isStale = true;
+  if (!isDrawing) refresh();
 });
 
 detail.addEventListener("keydown", ({ key }) => key === "Escape" && list.querySelector("[tabindex='0']")?.focus());

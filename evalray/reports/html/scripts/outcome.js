@@ -49,7 +49,8 @@ function answer(outcome, name, words) {
   if (brief) return el("p", "note", "The texts of this epoch are left out. evalray query has them.");
   const isUnplaced = breached && ![output, rolledBack, turns].some(hasBreach);
   return [
-    Array.isArray(output) ? transcript(output, words) : output !== undefined && textWindow(`${name} output`, "output", output, words),
+    Array.isArray(output) && transcript(`${name} output`, output, words),
+    typeof output === "string" && textWindow(`${name} output`, "output", output, words),
     isUnplaced && el("p", "note breached", el("span", "tag", "✕ breach"), " The evaluator names no single turn."),
     error && block(error, "code problem", words),
   ];
@@ -59,11 +60,11 @@ function folds(outcome, name) {
   const { output, traceback, printed, reasoning, rolledBack, turns, spans, spanCount } = outcome;
   const fold = (title, content, open, count) => folded(`${name} ${title}`, [title, count && ` (${count})`], content, open);
   return [
-    rolledBack && fold("Rolled back", transcript(rolledBack), hasBreach(rolledBack)),
+    rolledBack && fold("Rolled back", transcript(`${name} undone`, rolledBack), hasBreach(rolledBack)),
     traceback && fold("Traceback", block(traceback, "code")),
     printed && fold("Printed", block(printed, "code")),
     reasoning && fold("Reasoning", block(reasoning)),
-    turns && fold("Transcript", transcript(turns), output === undefined || hasBreach(turns), turns.length),
+    turns && fold("Transcript", transcript(`${name} turn`, turns), output === undefined || hasBreach(turns), turns.length),
     spans && fold("Spans", waterfall(`${name} span`, spans), true,
       spans.length < spanCount ? `${spans.length} of ${grouped(spanCount)}` : spanCount),
   ];
