@@ -28,6 +28,13 @@ function meets(item, outcomes, query, words) {
   return words.every((word) => texts.some((text) => word.test(text)));
 }
 
+/** Remembered, since every query counts the flips, and finding them is most of its work. */
+function isFlip(item, evaluator = "") {
+  item.flips ??= new Map();
+  if (!item.flips.has(evaluator)) item.flips.set(evaluator, Boolean(flipOf(item, evaluator)));
+  return item.flips.get(evaluator);
+}
+
 function judged(item, outcomes, evaluator) {
   const found = outcomes.flatMap((outcome) => results(outcome, evaluator));
   const verdicts = found.length - countOf(found, "none");
@@ -37,7 +44,7 @@ function judged(item, outcomes, evaluator) {
     kinds: {
       all: true,
       fail: found.includes("fail"),
-      flip: Boolean(flipOf(item, evaluator)),
+      flip: isFlip(item, evaluator),
       error: found.includes("error"),
       pass: worst(found) === "pass",
     },
