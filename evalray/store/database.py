@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 Connection: TypeAlias = "DuckDBPyConnection"
 _MEGABYTES_A_THREAD = 200
+_WORKING_THREADS = 4
 
 
 def connect(memory_limit: str | None = None) -> "DuckDBPyConnection":
@@ -29,6 +30,17 @@ def connect(memory_limit: str | None = None) -> "DuckDBPyConnection":
     # In a notebook without ipywidgets the bar is off already, and DuckDB refuses to set it either way.
     with suppress(duckdb.InvalidInputException):
         connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def connect_working(memory_limit: str) -> "DuckDBPyConnection":
+    """For tables that are filled and queried in memory, and keep no order."""
+    connection = connect(memory_limit)
+    # Each of DuckDB's threads needs its own share of the memory limit.
+    connection.execute(f"SET threads = {min(_WORKING_THREADS, os.cpu_count() or 1)}")
+    connection.execute("SET preserve_insertion_order = false")
+    # A checkpoint compresses the tables, even in memory, which takes ten times as long as filling them.
+    connection.execute("SET checkpoint_threshold = '1TB'")
     return connection
 
 

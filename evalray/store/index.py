@@ -4,7 +4,6 @@ That depends on the plan and on the rows, never on the files that hold them. So 
 between files, and a copy interrupted anywhere, without changing what the run says.
 """
 
-import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -23,7 +22,6 @@ from evalray.store.schema import KEY, SCHEMAS, SPENDING
 from evalray.store.selection import Selection, read_if_small
 
 _MEMORY_LIMIT = "1GB"
-_THREADS = 4
 # DuckDB is slow to insert less than one of its row groups, which have 122,880 rows.
 _INSERT_ROWS = 131_072
 _KEPT_BYTES = 256 << 20
@@ -99,12 +97,7 @@ class Index:
         self._kept: dict[int, bytes] = {}
         self._room = _KEPT_BYTES
         self._datasets: set[str] = set()
-        self.db = database.connect(_MEMORY_LIMIT)
-        # Each of DuckDB's threads needs its own share of the memory limit.
-        self.db.execute(f"SET threads = {min(_THREADS, os.cpu_count() or 1)}")
-        self.db.execute("SET preserve_insertion_order = false")
-        # A checkpoint compresses the tables, even in memory, which takes ten times as long as filling them.
-        self.db.execute("SET checkpoint_threshold = '1TB'")
+        self.db = database.connect_working(_MEMORY_LIMIT)
         for table, schema in SCHEMAS.items():
             empty = pa.Table.from_batches([], schema).select(_COLUMNS[table])
             self.db.from_arrow(_located(empty, 0, FileKind.PART)).create(table)

@@ -36,13 +36,18 @@ class Stream:
 def streaming(
     streams: Mapping[str, Stream], db: "database.Connection | None" = None
 ) -> Iterator[database.Connection]:
-    with db.cursor() if db else database.connect() as connection:
-        for name, stream in streams.items():
-            connection.register(name, stream)
-        try:
-            yield connection
-        finally:
-            # DuckDB passes on only the text of what a stream raises.
-            for stream in streams.values():
-                if stream.error:
-                    raise stream.error from None
+    with db.cursor() if db else database.connect() as connection, registered(connection, streams):
+        yield connection
+
+
+@contextmanager
+def registered(db: database.Connection, streams: Mapping[str, Stream]) -> Iterator[None]:
+    for name, stream in streams.items():
+        db.register(name, stream)
+    try:
+        yield
+    finally:
+        # DuckDB passes on only the text of what a stream raises.
+        for stream in streams.values():
+            if stream.error:
+                raise stream.error from None

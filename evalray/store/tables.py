@@ -46,16 +46,18 @@ class Tables:
         self._current: dict[str, list[Selection]] = {}
         self._damaged: list[str] = []
         self._has_passed_index = False
+        self._follows_launches = True
 
     def refreshed(self) -> "Tables":
         """The rows as they stand now. Of a running run, only the files that are new are read.
 
-        These tables stay as they are, but can no longer follow rows that a writer moves: they raise instead.
+        Neither set of tables changes afterwards. Rows that one can no longer find raise `RowsMoved`.
         """
         later = Tables(self.folder)
         # An index is passed on once, since a refresh that failed may have left it without some rows.
         index, self._has_passed_index = None if self._has_passed_index else self._index, True
         later._resolve(index)
+        self._follows_launches = later._follows_launches = False
         return later
 
     @property
@@ -159,6 +161,11 @@ class Tables:
             self._spread_file()
         return streaming({name: self._stream_of(name, chosen) for name, chosen in columns.items()}, db)
 
+    def stream_matching(
+        self, name: str, column: str, values: Sequence[str], columns: Sequence[str]
+    ) -> Stream:
+        return Stream(_schema(name, columns), lambda: self.matching(name, column, values, columns))
+
     def _stream_of(self, name: str, columns: Sequence[str] | None = None) -> Stream:
         return Stream(_schema(name, columns), lambda: self.batches(name, columns))
 
@@ -193,6 +200,8 @@ class Tables:
     def _prepare(self) -> None:
         if self._published != self._list_published():
             # A later launch has replaced the files that this record spoke of.
+            if not self._follows_launches:
+                raise RowsMoved.of(self.folder)
             self._open(read_record(self.folder))
         self._resolve()
 

@@ -1,17 +1,16 @@
-"""Reads the cases that a one-file report holds: as many of the selection as fit."""
+"""Reads whole cases: one for the viewer, or as many of a one-file report's selection as fit."""
 
 from collections.abc import Iterator
 from operator import itemgetter
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from evalray.core.values import grouped, to_json
 from evalray.reports.html.cases import COLUMNS, Json, shown_case
 from evalray.reports.html.causes import CAUSE_ID
-from evalray.reports.html.selection import CaseKey, ShownCases, case_table
-from evalray.store.database import Connection
-from evalray.store.schema import SCHEMAS
+from evalray.reports.html.selection import CaseKey, ShownCases, case_table, register_cells
+from evalray.store.database import Connection, connect
+from evalray.store.streams import registered
 from evalray.store.tables import Tables
 
 MOST_CHARACTERS = 8_000_000
@@ -44,6 +43,12 @@ def read_cases(db: Connection, tables: Tables, selection: ShownCases) -> list[Js
     return cases
 
 
+def read_case(tables: Tables, key: CaseKey) -> Json | None:
+    with connect() as db:
+        register_cells(db, tables.record.cells)
+        return next(_cases(db, tables, [key]), None)
+
+
 def _cases(db: Connection, tables: Tables, keys: list[CaseKey]) -> Iterator[Json]:
     _keep(db, tables, case_table(keys))
     for start in range(0, len(keys), _CASES_AT_ONCE):
@@ -57,9 +62,7 @@ def _keep(db: Connection, tables: Tables, chosen: pa.Table) -> None:
     """Copies the chosen cases' rows. Arrow sifts them, since DuckDB's scan would read far ahead."""
     db.register("chosen", chosen.append_column("place", pa.array(range(len(chosen)), pa.int32())))
     for name, columns in COLUMNS.items():
-        batches = tables.batches(name, columns)
-        sifted = (batch.filter(pc.is_in(batch["case_id"], chosen["case_id"])) for batch in batches)
-        schema = pa.schema(map(SCHEMAS[name].field, columns))
-        db.register("sifted", pa.RecordBatchReader.from_batches(schema, sifted))
-        db.execute(f"""CREATE OR REPLACE TEMP TABLE kept_{name} AS SELECT * FROM sifted
-            JOIN cells USING (task, model, variant) JOIN chosen USING (dataset, case_id)""")
+        sifted = tables.stream_matching(name, "case_id", chosen["case_id"].to_pylist(), columns)
+        with registered(db, {"sifted": sifted}):
+            db.execute(f"""CREATE OR REPLACE TEMP TABLE kept_{name} AS SELECT * FROM sifted
+                JOIN cells USING (task, model, variant) JOIN chosen USING (dataset, case_id)""")
