@@ -25,6 +25,7 @@ from evalray.cli.score import score
 from evalray.cli.show import show
 from evalray.cli.submit import submit
 from evalray.cli.tasks import tasks
+from evalray.cli.view import view
 from evalray.cli.workflows import workflows
 from evalray.core import heap
 from evalray.core.errors import EvalrayError, RunUnfinished, UsageError, stopped_message, way_on
@@ -57,7 +58,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(init, tasks, run, runs, score, show, report, compare, gate, agreement, query),
+        *(init, tasks, run, runs, score, show, report, view, compare, gate, agreement, query),
         *(batches, import_, export, submit, k8s, workflows),
     ],
     context_settings={"max_content_width": 100},

@@ -14,7 +14,7 @@ def read_style() -> str:
 
 
 def read_script(*, served: bool, cases: bool) -> str:
-    names = ["parts", "choices"] if served else ["choices"]
+    names = ["parts", "morph", "choices"] if served else ["choices"]
     return "".join(_read(f"scripts/{name}.js") for name in names) + (_case_browser() if cases else "")
 
 

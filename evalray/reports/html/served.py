@@ -1,9 +1,8 @@
 """The viewer's pages. `routes` says where each is expected.
 
 Each page carries its own style, script and policy. `script` is the server's own, such as the one that keeps
-a page current. It may call `fetchHtml(address)` of scripts/parts.js, and put a fresh `#overview`, `#sections`
-and `#data` in place of the old: controls and parts then look after themselves. Bad parameters raise
-`UsageError`.
+a page current. It may `morph` `#overview` and `#sections` into fresh copies, and load each `<lazy-part>`
+again. Bad parameters raise `UsageError`.
 """
 
 from collections.abc import Callable, Mapping, Sequence

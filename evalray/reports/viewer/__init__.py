@@ -1,0 +1,1 @@
+"""`evalray view`: a read-only server for the pages of `evalray.reports.html`."""
