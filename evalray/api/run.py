@@ -325,6 +325,7 @@ class Run:
         *,
         tasks: str | Sequence[str] | None = None,
         remove: str | Sequence[str] | None = None,
+        remove_models: str | Sequence[str] | None = None,
         model_roles: Mapping[str, Any] | None = None,
         sample: int | None = None,
         seed: int = 0,
@@ -333,12 +334,14 @@ class Run:
         """Scores the stored outcomes that lack a current score, with no call to the task.
 
         `tasks` limits it to some tasks or groups, by name or glob. `remove` takes away evaluators that
-        were added in this way. The `grader` in `model_roles` is the model of each judge that names none.
+        were added in this way, and `remove_models` takes models out of the run. The `grader` in
+        `model_roles` is the model of each judge that names none.
 
         `sample` scores only that many, drawn by `seed`. `rerun` redoes current scores too. Here
         `timeout` and `retries` apply to the evaluators.
         """
         from evalray.engine.driver import rescore
+        from evalray.engine.scoring import Revision
         from evalray.tasks.roles import graded_evaluator, only_grader
 
         policy, given = make_policy(options), given_options(options)
@@ -349,14 +352,14 @@ class Run:
             check_count("sample", sample)
         grader = only_grader(model_roles)
         chosen = tuple(graded_evaluator(each, grader) for each in one_or_many(evaluators))
-        if not (chosen or remove):
+        if not (chosen or remove or remove_models):
             raise UsageError("There is nothing to score with. Give at least one evaluator.")
         check_evaluator_names(chosen)
         if limits := {name: given[name] for name in ("timeout", "retries") if name in given}:
             chosen = tuple(evaluator.with_options(**limits) for evaluator in chosen)
         trackers = checked_trackers(policy.log_to)
         with display() as observer:
-            names: Any = {"tasks": one_or_many(tasks), "remove": one_or_many(remove)}
-            done = rescore(self._location, chosen, policy, observer, sample=sample, seed=seed, **names)
+            asked = Revision(*map(one_or_many, (tasks, remove, remove_models)))
+            done = rescore(self._location, chosen, policy, observer, sample=sample, seed=seed, revision=asked)
         log_or_warn(self._location, trackers, observer.note)
         return Scoring(run=self, **{name: value for name, value in vars(done).items() if name != "path"})

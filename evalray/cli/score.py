@@ -16,6 +16,13 @@ from evalray.cli.flags import COUNT, role_flag, score_flags
     "--task", "tasks", metavar="NAME", multiple=True, help="Only this task, group or glob. It repeats."
 )
 @click.option("--remove", metavar="NAME", multiple=True, help="Take away an added evaluator. It repeats.")
+@click.option(
+    "--remove-model",
+    "remove_models",
+    metavar="NAME",
+    multiple=True,
+    help="Take a model out of the run. It repeats.",
+)
 @role_flag
 @click.option("--sample", type=COUNT, metavar="N", help="Score N outcomes, and project the full cost.")
 @click.option("--seed", type=int, default=0, metavar="N", help="Draws the sample. Default: 0.")
@@ -38,18 +45,20 @@ def score(
     from evalray.store.record import read_record
     from evalray.tasks.roles import graded_evaluator, only_grader
 
-    if not (evaluators or options["remove"]):
+    removed = [*options["remove"], *options["remove_models"]]
+    if not (evaluators or removed):
         raise click.UsageError("Give --evaluator to add an evaluator, or --remove to take one away.")
     with working(format_, path):
         stored = Run.open(path)
+        tasks = chosen_tasks(read_record(Folder(path)), options["tasks"])
         grader = only_grader(options.pop("model_roles"))
         chosen = [graded_evaluator(spec, grader) for spec in evaluators]
         scoring = stored.score(chosen, sample=sample, seed=seed, **options)
     report = read_report(path, View(full=True))
     figures = {name: value for name, value in vars(scoring).items() if name != "run"}
     write_report(report, format_, sys.stdout, scoring=figures)
-    if options["remove"]:
-        say(f"Removed {', '.join(options['remove'])}.")
+    if removed:
+        say(f"Removed {', '.join(removed)}.")
     if not evaluators:
         return
     say(f"Scored {scoring.scored:,}, using {spending(scoring.tokens, scoring.cost)}.")
@@ -60,8 +69,7 @@ def score(
         )
     allowed = options["fail_on_error"]
     sources = {evaluator.get_name() for evaluator in chosen}
-    record = read_record(Folder(path))
-    cells, tasks = record.cells, chosen_tasks(record, options["tasks"])
+    cells = read_record(Folder(path)).cells
     names = {e.name for cell in cells for e in cell.reported().evaluators if (e.source or e.name) in sources}
     fail_on_errors(
         [entry for entry in report.summary if entry.evaluator in names and entry.task in tasks],

@@ -23,14 +23,14 @@ def checked_step(value: Any) -> int | float:
 def model_tags(given: Any) -> dict[str, Tag]:
     if not isinstance(given, Mapping):
         raise ValueError("give names with values, such as {size: 7, data: web}")
-    tags = {_name(name): _value(name, value) for name, value in given.items()}
+    tags = {_name(name): _value(name, value) for name, value in given.items() if value is not None}
     return tags | {STEP: checked_step(tags[STEP])} if STEP in tags else tags
 
 
 def run_tags(given: Any) -> dict[str, str]:
     """From a mapping, or from texts that are each NAME=VALUE or a bare NAME."""
     if isinstance(given, Mapping):
-        pairs = list(given.items())
+        pairs = [(name, value) for name, value in given.items() if value is not None]
     else:
         texts = given if isinstance(given, list | tuple) else [given]
         if not all(isinstance(text, str) for text in texts):

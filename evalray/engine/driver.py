@@ -2,7 +2,7 @@
 
 import asyncio
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -28,7 +28,7 @@ from evalray.engine.launch import launch, raise_if_set
 from evalray.engine.packing import Packer
 from evalray.engine.ray.cluster import is_joined
 from evalray.engine.records import Recorder, aggregates, group_records, reuse_notes
-from evalray.engine.scoring import check_removal, chosen_tasks, with_added, without_added
+from evalray.engine.scoring import Revision, chosen_tasks
 from evalray.engine.signals import termination_as_interrupt
 from evalray.engine.trial.trial import trial
 from evalray.store.batches import Ledger
@@ -140,26 +140,17 @@ def rescore(
     *,
     sample: int | None = None,
     seed: int = 0,
-    tasks: Sequence[str] = (),
-    remove: Collection[str] = (),
+    revision: Revision,
 ) -> Rescored:
-    """Scores the stored outcomes of `tasks`, or of all, and takes the added evaluators in `remove` away.
-
-    It needs none of the task's code.
-    """
+    """Scores a stored run's outcomes. It needs none of the task's code."""
     folder = Folder(path)
     read_record(folder)
     recorder = Recorder(folder)
     with termination_as_interrupt(), _writing(folder, observer) as writer:
         if (previous := writer.previous) is None:
             raise RunUnfinished("The run was stopped before it began, so it has nothing to score.")
-        chosen = chosen_tasks(previous, tasks)
-        check_removal([cell for cell in previous.cells if cell.task in chosen], remove)
         records = [recorder.evaluator(evaluator) for evaluator in evaluators]
-        every = [
-            with_added(without_added(c, remove), records) if c.task in chosen else c for c in previous.cells
-        ]
-        aside = [without_added(c, remove) if c.task in chosen or not tasks else c for c in previous.set_aside]
+        chosen, (every, aside) = chosen_tasks(previous, revision.tasks), revision.applied(previous, records)
         cells = [cell for cell in every if cell.task in chosen]
         wanted = {cell.key: [record.name for record in records] for cell in cells}
         writer.begin(

@@ -36,37 +36,47 @@ def grow(writer: RunWriter, named: list[CellRecord], groups: list[GroupRecord], 
         return Growth(named, groups, [first] if policy.add else [])
     _check_steps(named, previous, policy)
     named = keeping_added(named, previous)
-    keys = {cell.key for cell in named}
-    others = [
-        cell for cell in (previous.known_cells if policy.add else previous.cells) if cell.key not in keys
-    ]
+    keys, present = {cell.key for cell in named}, {cell.key for cell in previous.cells}
+    stored = previous.known_cells if policy.add else previous.cells
+    others = [cell for cell in stored if cell.key not in keys]
     standings = _standings(writer, others, {cell.dataset for cell in named})
     counts = {key: standing.reused for key, standing in standings.items()}
     whole = [cell for cell in others if counts.get(cell.key) == cell.cases * cell.epochs]
-    # A cell with no outcome at all, as after a misspelt model, is not worth a word.
-    partial = [cell for cell in others if counts.get(cell.key) not in (0, cell.cases * cell.epochs)]
-    notes = list(_partial_notes(partial, policy))
+    # One with no outcome at all, as after a misspelt model, is named only as it leaves.
+    begun = (cell for cell in others if cell.key in present or counts.get(cell.key))
+    partial = [cell for cell in begun if counts.get(cell.key) != cell.cases * cell.epochs]
+    notes = [*_partial_notes(partial, policy), *_lost_steps(named, previous)]
     if not policy.add:
         return Growth(named, groups, [*_set_aside_notes(whole, policy), *notes])
     unscored = [cell for cell in whole if standings[cell.key].scores_missing]
-    cells = _in_order([*(cell.model_copy(update={"kept": True}) for cell in whole), *named], previous)
+    tags = {cell.model: cell.tags for cell in named}
+    kept = [cell.model_copy(update={"kept": True, "tags": tags.get(cell.model, cell.tags)}) for cell in whole]
+    cells = _in_order([*kept, *named], previous)
     notes = [*_kept_notes(whole, unscored, previous), *notes]
     return Growth(cells, _with_kept_groups(groups, previous, {cell.task for cell in cells}), notes)
 
 
 def _check_steps(named: Sequence[CellRecord], previous: RunRecord, policy: Policy) -> None:
     """One name at two steps would show one checkpoint's answers as the other's, or erase the first."""
-    stored = {cell.key: cell for cell in previous.known_cells}
+    steps = {cell.model: cell.step for cell in previous.known_cells}
+    marks = {cell.key: cell.fingerprint for cell in previous.known_cells}
     for cell in named:
-        before = stored.get(cell.key)
-        if before is None or None in (before.step, cell.step) or before.step == cell.step:
+        before = steps.get(cell.model)
+        if None in (before, cell.step) or before == cell.step:
             continue
-        if policy.add or (before.fingerprint == cell.fingerprint and not policy.rerun):
+        if policy.add or (marks.get(cell.key) == cell.fingerprint and not policy.rerun):
             raise UsageError(
-                f"{cell.model} is stored at step {before.step}, and is now given step {cell.step}. "
+                f"{cell.model} is stored at step {before}, and is now given step {cell.step}. "
                 f"Another checkpoint needs a name of its own: add label=step-{cell.step} to its options. "
                 "To correct a wrong step, run once with no step and then with the right one."
             )
+
+
+def _lost_steps(named: Sequence[CellRecord], previous: RunRecord) -> Iterator[str]:
+    steps = {cell.model: cell.step for cell in previous.known_cells}
+    for model in dict.fromkeys(cell.model for cell in named if cell.step is None):
+        if (step := steps.get(model)) is not None:
+            yield f"{model} was stored with step={step}, and now has no step. To keep it, give it again."
 
 
 def _standings(writer: RunWriter, cells: list[CellRecord], sound: set[str]) -> dict[CellKey, CellStanding]:

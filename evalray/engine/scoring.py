@@ -1,12 +1,42 @@
 """What `evalray score` changes in a stored run's cells."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from evalray.core.errors import UsageError
-from evalray.core.names import nearest, picked
+from evalray.core.names import nearest, picked, unknown
 from evalray.core.plan import cell_label
 from evalray.engine.records import with_evaluators
 from evalray.store.record import CellRecord, EvaluatorRecord, RunRecord
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What is asked besides scoring. `tasks` limits both the scoring and the removals."""
+
+    tasks: Sequence[str] = ()
+    remove: Collection[str] = ()
+    remove_models: Collection[str] = ()
+
+    def applied(
+        self, record: RunRecord, added: Sequence[EvaluatorRecord]
+    ) -> tuple[list[CellRecord], list[CellRecord]]:
+        """The run's cells and those set aside. A removed model is in neither, so `add` leaves it out."""
+        tasks = chosen_tasks(record, self.tasks)
+        reached = [cell for cell in record.known_cells if cell.task in tasks or not self.tasks]
+        _check_evaluators(reached, self.remove)
+        models = list(dict.fromkeys(cell.model for cell in reached if cell.model))
+        for name in (name for name in self.remove_models if name not in models):
+            raise unknown("model", name, models)
+        changed = {cell.key: _without_added(cell, self.remove) for cell in reached}
+        gone = {cell.key for cell in reached if cell.model in self.remove_models}
+        cells, aside = (
+            [changed.get(cell.key, cell) for cell in each if cell.key not in gone]
+            for each in (record.cells, record.set_aside)
+        )
+        if not cells:
+            raise UsageError("That would remove everything. To be rid of the run, delete its folder.")
+        return [_with_added(cell, added) if cell.task in tasks else cell for cell in cells], aside
 
 
 def chosen_tasks(record: RunRecord, patterns: Sequence[str]) -> set[str]:
@@ -18,7 +48,7 @@ def chosen_tasks(record: RunRecord, patterns: Sequence[str]) -> set[str]:
     return {task for name in picked(patterns, known, "This run") for task in known[name]}
 
 
-def check_removal(cells: Sequence[CellRecord], names: Collection[str]) -> None:
+def _check_evaluators(cells: Sequence[CellRecord], names: Collection[str]) -> None:
     """`cells` are those of the chosen tasks."""
     added = list(dict.fromkeys(each.name for cell in cells for each in cell.evaluators if each.added))
     for name in (name for name in names if name not in added):
@@ -31,12 +61,12 @@ def check_removal(cells: Sequence[CellRecord], names: Collection[str]) -> None:
         raise UsageError(f'There is no added evaluator "{name}" to remove.{hint}')
 
 
-def without_added(cell: CellRecord, names: Collection[str]) -> CellRecord:
+def _without_added(cell: CellRecord, names: Collection[str]) -> CellRecord:
     left = [each for each in cell.evaluators if not (each.added and each.name in names)]
     return cell.model_copy(update={"evaluators": left})
 
 
-def with_added(cell: CellRecord, evaluators: Sequence[EvaluatorRecord]) -> CellRecord:
+def _with_added(cell: CellRecord, evaluators: Sequence[EvaluatorRecord]) -> CellRecord:
     """An evaluator that the cell's plan has already stays the plan's, and so cannot be removed."""
     planned = {(each.name, each.fingerprint) for each in cell.evaluators if not each.added}
     marked = [e.model_copy(update={"added": (e.name, e.fingerprint) not in planned}) for e in evaluators]

@@ -165,7 +165,30 @@ def test_one_name_at_another_step_is_refused_and_not_given_the_old_answers(add):
     assert (stored().status, stored().cells[0].step) == ("finished", 100)
 
 
-def test_tags_and_a_corrected_step_cost_nothing(server):
-    for model in ("openai/1(step=100)", "openai/1(tags={size: 7})", "openai/1(step=200)"):
+def test_tags_and_a_corrected_step_cost_nothing(server, capsys):
+    for model in ("openai/1(step=100)", "openai/1(tags={size: 7, note: null})", "openai/1(step=200)"):
         launch(model, add=True, tags=["team=search"])
     assert (len(server.requests), stored().cells[0].tags) == (4, {"step": 200})
+    assert capsys.readouterr().err.count("was stored with step=100, and now has no step") == 1
+
+
+def test_a_model_has_one_step_and_one_set_of_tags_in_all_its_tasks():
+    launch("openai/1(step=100)")
+    with pytest.raises(UsageError, match="stored at step 100"):
+        launch("openai/1(step=200)", name="other", add=True)
+    launch("openai/1(step=100, tags={size: 7})", name="other", add=True)
+    assert [cell.tags for cell in stored().cells] == [{"size": 7, "step": 100}] * 2
+
+
+def test_a_removed_model_stays_out_until_it_is_named_again(server):
+    run = launch(["openai/1", "openai/2"])
+    for names, said in (("openai/3", "no model"), (["openai/1", "openai/2"], "remove everything")):
+        with pytest.raises(UsageError, match=said):
+            run.score(remove_models=names, engine="inline")
+
+    run.score(remove_models="openai/1", engine="inline")
+    launch("openai/2", add=True)
+    assert (table(), len(stored_keys("run"))) == ([("openai/2", 0.5)], 4)
+
+    launch("openai/1", add=True)
+    assert (table(), len(server.requests)) == ([("openai/2", 0.5), ("openai/1", 0.25)], 8)
