@@ -2,17 +2,18 @@
 
 import io
 import sys
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from evalray.cli.exits import say
-from evalray.cli.flags import report_view_flags
+from evalray.cli.flags import log_to_flag, report_view_flags
 from evalray.core.errors import UsageError
 
 
 @click.command()
-@click.argument("path", metavar="RUN")
+@click.argument("paths", metavar="RUN...", nargs=-1, required=True)
 @click.option(
     "--format",
     "format_",
@@ -31,29 +32,46 @@ from evalray.core.errors import UsageError
 )
 @click.option("--seed", type=int, default=0, metavar="N", help="Seed of --metric's bootstrap. Default: 0.")
 @click.option("--baseline", metavar="NAME", help="The model or variant that HTML compares the others with.")
-def report(path: str, format_: str | None, file: str, baseline: str | None, **viewing: Any) -> None:
-    """Summarise a stored run, finished or not."""
+@log_to_flag
+def report(
+    paths: tuple[str, ...],
+    format_: str | None,
+    file: str,
+    baseline: str | None,
+    log_to: tuple[str, ...] | None,
+    **viewing: Any,
+) -> None:
+    """Summarise a stored run, finished or not. Several runs, or a glob, give one report."""
+    from evalray.cli.several import opened, say_caveats
     from evalray.reports.formats import format_of, write_report
     from evalray.reports.report import build_report
-    from evalray.results.view import View
-    from evalray.store.folder import Folder
+    from evalray.reports.several import write_reports
+    from evalray.reports.trackers.sending import checked_trackers, log_or_raise
+    from evalray.results.view import DEFAULT_VIEW, View
     from evalray.store.outputs import write_text
-    from evalray.store.tables import Tables
 
     format_ = format_ or format_of(file) or "table"
     if baseline is not None and format_ != "html":
         raise UsageError("--baseline applies to --format html. For other formats, use evalray compare.")
-    view = View.of(**viewing)
-    tables = Tables(Folder(path))
-    found = build_report(tables, view)
-    # A file is opened only once its text is whole, so that a failure leaves an earlier report as it was.
-    text = io.StringIO()
-    write_report(found, format_, sys.stdout if file == "-" else text, tables=tables, baseline=baseline)
-    if file != "-":
-        write_text(file, text.getvalue())
-    # A table on standard output has said these itself.
-    if file != "-" or format_ != "table":
-        if found.status != "finished":
-            say("This run is unfinished, so its figures are partial.")
-        for name in found.damaged:
-            say(f"Damaged, and left out: {name}")
+    view, trackers = View.of(**viewing), checked_trackers(log_to or ())
+    if trackers and replace(view, full=False) != DEFAULT_VIEW:
+        raise UsageError(
+            "--log-to sends the run's own figures, so that its curves stay the same from day to day. "
+            "Give it without --reduce, --cluster-by, --headline, --by, --metric and --seed."
+        )
+    with opened(paths) as runs:
+        # A file is opened only once its text is whole, so that a failure leaves an earlier report as it was.
+        text = io.StringIO()
+        sink = sys.stdout if file == "-" else text
+        if not runs.is_list or (format_ == "html" and len(runs.tables) == 1):
+            write_report(build_report(runs.first, view), format_, sink, tables=runs.first, baseline=baseline)
+        elif format_ == "html":
+            raise UsageError("An HTML report holds one run. To browse several, use evalray view.")
+        else:
+            write_reports(runs, view, format_, sink)
+        if file != "-":
+            write_text(file, text.getvalue())
+        # A table on standard output has said these itself.
+        if file != "-" or format_ != "table":
+            say_caveats(runs, "its figures")
+        log_or_raise([tables.folder.location for tables in runs.tables.values()], trackers, say)

@@ -51,7 +51,7 @@ def render(
     return text.getvalue()
 
 
-def _flat(entries: list[SummaryEntry]) -> pa.Table:
+def flat_entries(entries: list[SummaryEntry]) -> pa.Table:
     """With labels as the JSON report has them."""
     table = entries_table(entries)
     labels = [json.dumps(each.labels, ensure_ascii=False) if each.labels else None for each in entries]
@@ -86,7 +86,7 @@ def write_report(
 
         file.write(render_junit(report, gates))
     elif format_ == "csv":
-        write_csv(_flat(report.every_entry).to_reader(), file)
+        write_csv(flat_entries(report.every_entry).to_reader(), file)
     elif format_ == "html":
         from evalray.reports.html.page import render_html
 

@@ -260,6 +260,24 @@ def _comparison(
     )
 
 
+def judged_together(results: Sequence[Comparisons]) -> list[Comparisons]:
+    """With Holm's correction over all of them, since each candidate is one more chance of a fluke."""
+
+    def family(found: Comparison) -> tuple[bool, bool]:
+        return bool(found.covers), found.tasks is not None
+
+    every = (replace(each, verdict="inconclusive") for one in results for each in one.suite + one.comparisons)
+    judged = {key: iter(_with_verdicts(some)) for key, some in grouped(every, family).items()}
+    return [
+        replace(
+            one,
+            suite=[next(judged[family(each)]) for each in one.suite],
+            comparisons=[next(judged[family(each)]) for each in one.comparisons],
+        )
+        for one in results
+    ]
+
+
 def _with_verdicts(found: list[Comparison]) -> list[Comparison]:
     adjusted = iter(holm([each.p_value for each in found if each.p_value is not None]))
     return [each if each.p_value is None else _decided(each, next(adjusted)) for each in found]

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from evalray.core.plan import PAIRED_BY
 from evalray.core.values import digest, grouped
 from evalray.results.history import StoredRun
 from evalray.results.suite import SUITE, SuiteFigure
@@ -123,10 +122,8 @@ def _point(
 
 
 def _basis(cell: CellRecord, evaluator: str) -> str:
-    # Such a cell's cases hold the prompt, which may depend on the model.
-    cases = str(cell.cases) if PAIRED_BY in cell.settings else cell.dataset
     codes = (each.code or each.fingerprint for each in cell.evaluators if each.name == evaluator)
-    return digest(cell.task, cases, *codes)
+    return digest(cell.task, cell.dataset, *codes)
 
 
 def _hashed(parts: Iterable[str]) -> str:

@@ -1,13 +1,16 @@
-"""A user's SQL over the tables of a run."""
+"""A user's SQL over the tables of a run, or of several."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from evalray.core.errors import UsageError
 from evalray.results.statistics import whole_summary
+from evalray.store import database
 from evalray.store.schema import KEY, OUTCOMES, SCORES
 from evalray.store.summary import entries_table
 from evalray.store.tables import Tables
@@ -26,16 +29,22 @@ _RESULTS = f"""
 CREATE TEMP VIEW results AS
 SELECT o.*, {_SCORE_COLUMNS} FROM outcomes o LEFT JOIN scores s ON o.outcome_id = s.outcome_id
 """
+_LACKS_RUN = re.compile(r"Binder Error: .*\brun\b", re.IGNORECASE)
 
 
 @contextmanager
-def query(tables: Tables, sql: str) -> Iterator[pa.RecordBatchReader]:
-    """The rows of the last statement, made as they are read."""
-    with tables.connect() as connection:
+def query(runs: Tables | Mapping[str, Tables], sql: str) -> Iterator[pa.RecordBatchReader]:
+    """The rows of the last statement, made as they are read. Runs that have names get a column `run`."""
+    with database.connect() as connection:
         connection.execute("SET TimeZone = 'UTC'")
-        connection.execute(_RESULTS)
-        if "summary" in sql.lower():  # It takes a pass over the rows, which other queries need not wait for.
-            connection.register("summary", entries_table(whole_summary(tables)))
+        if isinstance(runs, Tables):
+            for name, source in _sources(runs, sql).items():
+                connection.register(name, source)
+            connection.execute(_RESULTS)
+        else:
+            _register_together(connection, runs, sql)
+            # A run that was copied shares its outcomes' ids with the original.
+            connection.execute(f"{_RESULTS} AND o.run = s.run")
         with _explained():
             statements = connection.extract_statements(sql)
             if not statements or statements[-1].type not in _ANSWERING:
@@ -46,6 +55,35 @@ def query(tables: Tables, sql: str) -> Iterator[pa.RecordBatchReader]:
             reader = connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
         schema = pa.schema(map(pa.Field.with_name, reader.schema, _distinct(reader.schema.names)))
         yield pa.RecordBatchReader.from_batches(schema, _batches(reader, schema))
+
+
+def asks_for_run(error: UsageError) -> bool:
+    """Whether a query over one run failed for want of the column `run`."""
+    return bool(_LACKS_RUN.search(str(error)))
+
+
+def _sources(tables: Tables, sql: str) -> dict[str, Any]:
+    sources = tables.sources()
+    if "summary" in sql.lower():  # It takes a pass over the rows, which other queries need not wait for.
+        sources["summary"] = entries_table(whole_summary(tables))
+    return sources
+
+
+def _register_together(connection: database.Connection, runs: Mapping[str, Tables], sql: str) -> None:
+    selects: dict[str, list[str]] = {}
+    for place, (run, tables) in enumerate(runs.items()):
+        for name, source in _sources(tables, sql).items():
+            connection.register(f"_{name}_{place}", source)
+            label = duckdb.ConstantExpression(run)
+            selects.setdefault(name, []).append(f"SELECT {label} AS run, * FROM _{name}_{place}")
+    for name, parts in selects.items():
+        connection.execute(f"CREATE TEMP VIEW {name} AS {_union(parts)}")
+
+
+def _union(selects: list[str]) -> str:
+    """In halves, since DuckDB limits how deep an expression may be."""
+    half = len(selects) // 2
+    return f"({_union(selects[:half])}) UNION ALL ({_union(selects[half:])})" if half else selects[0]
 
 
 def _batches(reader: pa.RecordBatchReader, schema: pa.Schema) -> Iterator[pa.RecordBatch]:

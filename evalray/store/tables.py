@@ -138,16 +138,21 @@ class Tables:
 
     def connect(self) -> "DuckDBPyConnection":
         """A new DuckDB connection with the views `outcomes`, `scores` and `spans`."""
+        sources, connection = self.sources(), database.connect()
+        for name, source in sources.items():
+            connection.register(name, source)
+        return connection
+
+    def sources(self) -> dict[str, Any]:
+        """Each table as something that DuckDB can register."""
         self._prepare()
-        connection = database.connect()
+        sources = {}
         for name in SCHEMAS:
             if name == "scores" and (file := self._spread_file()):
-                connection.register(name, _spread_dataset(file))
-            elif self._index is None:
-                connection.register(name, self._dataset(name))
+                sources[name] = _spread_dataset(file)
             else:
-                connection.register(name, self._stream_of(name))
-        return connection
+                sources[name] = self._dataset(name) if self._index is None else self._stream_of(name)
+        return sources
 
     def stream(
         self, columns: Mapping[str, Sequence[str]], db: "DuckDBPyConnection | None" = None

@@ -14,9 +14,13 @@ def dumps(document: dict[str, Any]) -> str:
 
 
 def render_json(report: Report, **additions: Any) -> str:
+    return dumps(report_document(report) | additions)
+
+
+def report_document(report: Report) -> dict[str, Any]:
     averages = [*report.averages, *report.task_averages]
     document = asdict(replace(report, attacks=None, summary=report.every_entry, averages=averages))
     del document["attacks"], document["further"], document["task_averages"]
     if report.attacks:
         document["redteam"] = report.attacks.to_summary()
-    return dumps(document | additions)
+    return document
