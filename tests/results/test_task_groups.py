@@ -66,7 +66,7 @@ def test_a_group_averages_all_tasks_below_it_once_each(runs):
 
 @pytest.mark.parametrize("kind", ["table", "markdown", "html", "junit"])
 def test_every_format_shows_the_groups(runs, kind):
-    assert "average of 3 tasks, weighted by size" in runs[0].report(kind)
+    assert "average of 3 tasks, weighted by size" in runs[0].report(kind, full=True)
 
 
 def test_json_lists_groups_apart_from_tasks(runs):
