@@ -21,6 +21,10 @@ MOST_WORK = 600_000
 """For the comparisons of one file, in outcomes read. The first is made whatever it takes."""
 _WORK_OF_A_QUESTION = 4000
 _WORK_OF_A_DUEL = 10_000
+_UNPAIRED = (
+    "No cell of the first has one clear counterpart in the second. Choose a model or a cell of each, "
+    "on the same task or dataset."
+)
 _OPPOSITE: dict[Verdict, Verdict] = {"better": "worse", "worse": "better", "inconclusive": "inconclusive"}
 
 
@@ -64,7 +68,7 @@ def duel(
     """
     choices, names = comb(sides, 2), (candidate.name, baseline.name)
     if not (pairs := cell_pairs(baseline, candidate)):
-        return Duel(*names, Comparisons(comparisons=[]), problem="These two share no task and no dataset.")
+        return Duel(*names, Comparisons(comparisons=[]), problem=_UNPAIRED)
     try:
         found = compare(tables, baseline_tables, view=view, flips=FLIPS, pairs=pairs)
     except UsageError as error:

@@ -23,6 +23,7 @@ from evalray.results.breakdown import break_down
 from evalray.results.compare import compare
 from evalray.results.comparison import Comparisons
 from evalray.results.history import StoredRun
+from evalray.results.pair_cells import across_runs
 from evalray.store.database import spill_early
 from evalray.store.record import RunRecord
 from evalray.store.tables import Tables
@@ -89,7 +90,7 @@ def _compared(chosen: list[str], runs: Mapping[str, RunRecord], open_run: Callab
             raise unknown("run", lacking[0], list(runs))
         opened = {name: open_run(name) for name in set(names)}
         ours, theirs = (opened[name] for name in names)
-        if not any(parts):
+        if not any(parts) and across_runs(theirs.record.cells, ours.record.cells, None):
             return Duel(labels[0], labels[1], compare(ours, theirs, flips=0))
         a, b = map(_side, labels, (ours, theirs), parts)
     except UsageError as error:

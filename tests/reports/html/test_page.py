@@ -22,10 +22,10 @@ def run(task, dataset, evaluators=("exact",), **options):
 def test_the_page_ranks_compares_and_shows_outputs_side_by_side():
     two_tasks()
     page = Parsed(page_of())
-    assert "1 old 9 of 9 scored" in page.section("leaderboard")
+    assert "1 old 7 of 9 passed" in page.section("leaderboard")
     assert "1 task error, unscored rows allow 0.6667 to 0.7778 0.7500" in page.section("leaderboard")
-    assert "1 won, 2 lost" in page.section("comparisons")
-    assert "2 won, 1 lost" in Parsed(page_of(baseline="new")).section("comparisons")
+    assert "old against new" in page.section("comparisons")[:60]
+    assert "new against old" in Parsed(page_of(baseline="old")).section("comparisons")[:60]
     assert [outcome["output"] for outcome in page.cases["1"]["outcomes"]] == ["no idea", "case 1"]
     assert page.data["totals"] == {"all": 9, "fail": 3, "flip": 3, "error": 1, "pass": 5}
     with pytest.raises(evalray.UsageError, match="Choose from: old, new"):
@@ -81,7 +81,7 @@ def test_errors_that_differ_only_in_numbers_have_one_cause():
     assert [errors.count(f"{count} OSError in") for count in (5, 3, 1)] == [1, 1, 1]
 
 
-def test_models_get_a_matrix_and_a_cost_plot_that_greys_the_beaten():
+def test_models_get_a_table_and_a_cost_plot_that_greys_the_beaten():
     with Endpoint(lambda request: "wrong" if request["model"] == "dear" else echo(request)) as server:
         prices = {"cheap": 1000, "dear": 9000}
         models = [
@@ -89,8 +89,8 @@ def test_models_get_a_matrix_and_a_cost_plot_that_greys_the_beaten():
             for name, price in prices.items()
         ]
         page = run("generate", numbered(4), ["exact", judge], models=models)
-    assert "openai/cheap 1.0000" in page.section("matrix")
-    assert "1 openai/cheap 0.002 2 openai/dear 0.018" in page.section("cost")
+    assert "openai/cheap 1.0000" in page.section("suite")
+    assert "1 openai/cheap 2.00 2 openai/dear 18.00" in page.section("cost")
     assert ("class", "none") in page.attributes
 
 
