@@ -1,5 +1,7 @@
 """The page of real runs, read without a browser."""
 
+from pathlib import Path
+
 import pytest
 
 import evalray
@@ -121,6 +123,17 @@ def test_an_unfinished_run_says_so():
     page = Parsed(page_of())
     assert "This run is unfinished" in page.section("header")
     assert len(page.cases) == 8
+
+
+def test_the_last_check_of_gates_is_shown_and_is_marked_once_the_run_has_changed():
+    run(lambda case: "wrong", numbered(2))
+    evalray.Run.open("out").check(thresholds={"exact": 0.5})
+    assert "Gates failed: 1 of 1 check" in Parsed(page_of()).section("header")
+    assert "Before the latest launch: Gates failed" in run(lambda case: case.input, numbered(2)).section(
+        "header"
+    )
+    Path("out/gates.json").write_text('{"launch": ')
+    assert "Gates" not in Parsed(page_of()).section("header")
 
 
 def test_a_red_team_run_has_its_matrix_and_conversations():
