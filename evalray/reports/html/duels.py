@@ -1,19 +1,18 @@
 """Comparisons of two sides that the reader chooses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from math import comb
 
 from evalray.core.errors import UsageError
 from evalray.core.values import grouped
+from evalray.reports.comparison_words import evaluator
 from evalray.reports.html.sides import Side, cell_pairs
-from evalray.reports.text import counted, number
 from evalray.results.compare import compare
 from evalray.results.comparison import Comparison, Comparisons, Verdict
 from evalray.results.view import DEFAULT_VIEW, View
 from evalray.stats.paired import ALPHA
-from evalray.store.summary import SummaryEntry
 from evalray.store.tables import Tables
 
 FLIPS = 10
@@ -49,8 +48,9 @@ class Duel:
 
     @property
     def groups(self) -> list[list[Comparison]]:
-        """Those of one evaluator share an axis."""
-        return list(grouped(self.found.comparisons, lambda each: each.evaluator).values())
+        """The suite's verdict comes first. Those of one evaluator share an axis."""
+        tasks = sorted(self.found.comparisons, key=lambda each: not each.headline)
+        return list(filter(None, [self.found.suite, *grouped(tasks, evaluator).values()]))
 
 
 def duel(
@@ -73,7 +73,13 @@ def duel(
         found = compare(tables, baseline_tables, view=view, flips=FLIPS, pairs=pairs)
     except UsageError as error:
         return Duel(*names, Comparisons(comparisons=[]), problem=str(error))
-    return Duel(*names, replace(found, comparisons=[_among(c, choices) for c in found.comparisons]), choices)
+    return Duel(*names, _changed(found, lambda each: _among(each, choices)), choices)
+
+
+def _changed(found: Comparisons, change: Callable[[Comparison], Comparison]) -> Comparisons:
+    return replace(
+        found, suite=list(map(change, found.suite)), comparisons=list(map(change, found.comparisons))
+    )
 
 
 def _among(found: Comparison, choices: int) -> Comparison:
@@ -103,7 +109,7 @@ def duels_of_a_file(
 
 
 def _mirrored(duel: Duel) -> Duel:
-    found = replace(duel.found, comparisons=[_swapped(each) for each in duel.found.comparisons])
+    found = _changed(duel.found, _swapped)
     return replace(duel, candidate=duel.baseline, baseline=duel.candidate, found=found)
 
 
@@ -135,35 +141,3 @@ def _swapped(found: Comparison) -> Comparison:
 
 def _negated(value: float | None) -> float | None:
     return None if value is None else -value
-
-
-def paired_score(found: Comparison, mean: float) -> str:
-    """A count, as in "742 of 1,319", where every pair is a pass or a failure."""
-    if found.test != "mcnemar":
-        return number(mean)
-    return f"{round(mean * found.pairs):,} of {found.pairs:,} ({number(mean)})"
-
-
-def two_means(found: Comparison, summary: Sequence[SummaryEntry]) -> Iterator[str]:
-    """Why a side's mean over paired cases is not the one in the leaderboard."""
-    entries = {entry.key: entry for entry in summary}
-    for name, cell, mean, crashes in (
-        (found.candidate, found.candidate_cell, found.candidate_mean, found.candidate_crashes),
-        (found.baseline, found.baseline_cell, found.baseline_mean, found.baseline_crashes),
-    ):
-        entry = entries.get((*cell, found.evaluator))
-        if entry is None and crashes:
-            yield f"Here task errors of {name} count as the worst score. Its own mean leaves them out."
-        if entry is None or entry.mean is None or mean is None or number(mean) == number(entry.mean):
-            continue
-        means = f"{name} has {number(mean)} here and {number(entry.mean)} in the leaderboard"
-        paired = f"only the {counted(found.pairs, 'paired case')}"
-        if crashes:
-            yield (
-                f"{means}, which leaves out its {counted(entry.task_errors, 'task error')}. Here a task "
-                "error counts as the worst score" + (f", over {paired}." if found.unpaired else ".")
-            )
-        elif found.unpaired:
-            yield f"{means}, as this comparison covers {paired}."
-        else:
-            yield f"{means}, as here each case counts once, and an epoch's task error can count against it."

@@ -17,7 +17,7 @@ from evalray.core.plan import cell_label
 from evalray.core.values import storable, to_json
 from evalray.reports import comparison_words, gates, text
 from evalray.reports.figures import kind_of, shortfalls
-from evalray.reports.html import charts, duels, routes
+from evalray.reports.html import charts, paired_means, routes
 from evalray.reports.html.assets import read_script, read_style
 from evalray.reports.html.case_query import address
 from evalray.reports.terminal.runs import rows_by_step
@@ -68,8 +68,8 @@ def _templates() -> jinja2.Environment:
         "words": comparison_words,
         "gate_words": gates,
         "address": address,
-        "paired_score": duels.paired_score,
-        "two_means": duels.two_means,
+        "paired_score": paired_means.paired_score,
+        "two_means": paired_means.two_means,
         "routes": routes,
         "cell_label": cell_label,
         "kind_of": kind_of,

@@ -117,9 +117,10 @@ def test_the_best_meets_the_second_with_both_means_explained_and_any_two_can_be_
     expect(page.get_by_label("Compare", exact=True)).to_have_value("cat")
     sums, words = compared(page, "sums"), compared(page, "words")
     expect(sums).to_contain_text("39 of 40 (0.9750) against 29 of 40 (0.7250)")
-    expect(sums).to_contain_text(
-        "dog has 0.7250 here and 0.7838 in the leaderboard, which leaves out its 3 task"
-    )
+    expect(sums).to_contain_text("dog has 0.7250 here and 0.7838 in the leaderboard, which leaves out task")
+    suite = compared(page, "Suite of 2 tasks")
+    expect(suite).to_contain_text("0.9625 against 0.6625")
+    expect(suite).to_contain_text("dog has 0.6625 here and 0.6919 in the suite table")
     # 7 wins and no loss give 2 / 2^7, which would pass for better if there were not six pairs to choose from.
     expect(words).to_contain_text("7 won, 0 lost · p = 0.0938")
     expect(words.locator(".tag")).to_have_text("inconclusive")
