@@ -8,7 +8,7 @@ from tests.support.endpoint import Endpoint, Response, echo
 
 FIRST_RIGHT = {"ant": 20, "bee": 12, "cat": 1, "dog": 8, "eel": 0}
 """A model is wrong on the cases of either task before this one."""
-PRICES = {"ant": 0.04895, "bee": 0.2, "cat": 0.72, "dog": 3, "eel": 1}
+PRICES = {"ant": 48.95, "bee": 200, "cat": 720, "dog": 3000, "eel": 1000}
 REFUSAL = "The service turned the request down, and gave this long account of what had gone wrong. " * 2
 CRASHES = {37: "quota", 38: "quota", 39: "region"}
 """Of dog, on sums."""

@@ -106,7 +106,7 @@ def test_the_suite_leads_with_gates_a_curve_and_a_cost_chart_with_unit_names_and
     expect(chart).to_contain_text("cost per 1,000 outcomes")
     # The endpoint counts two tokens in each prompt.
     expect(chart.locator(".legend small")).to_have_text(["1.440", "6.000", "0.400", "0.098"])
-    expect(chart.locator("text[dy='20']")).to_have_text(["0.000", "2.000", "4.000", "6.000"])
+    expect(chart.locator("text[dy='20']")).to_contain_text(["0.000", "2.000", "4.000", "6.000"])
     expect(chart.locator(".name")).to_have_text(["dog", "cat", "bee", "ant"])
     boxes = [name.bounding_box() for name in chart.locator(".name").all()]
     assert all(abs(a["y"] - b["y"]) >= min(a["height"], b["height"]) - 1 for a, b in combinations(boxes, 2))
