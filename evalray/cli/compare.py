@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("paths", metavar="RUN...", nargs=-1, required=True)
+@click.argument("first", metavar="RUN")
+@click.argument("second", metavar="[RUN]", required=False)
+@click.argument("more", metavar="[RUN]...", nargs=-1)
 @click.option(
     "--baseline", metavar="NAME", help="A model, as given to --model, or a variant. Default: the first."
 )
@@ -31,7 +33,15 @@ if TYPE_CHECKING:
     help="List this many losses, and as many wins. Default: 5.",
 )
 @format_flag("json", "markdown")
-def compare(paths: tuple[str, ...], baseline: str | None, format_: str, full: bool, **options: Any) -> None:
+def compare(
+    first: str,
+    second: str | None,
+    more: tuple[str, ...],
+    baseline: str | None,
+    format_: str,
+    full: bool,
+    **options: Any,
+) -> None:
     """Say which model, variant or run is better, case by case.
 
     With one run, its cells are compared with each other. With several or a glob, the first is the baseline
@@ -41,7 +51,7 @@ def compare(paths: tuple[str, ...], baseline: str | None, format_: str, full: bo
     from evalray.datasets.locations import public
     from evalray.results.compare import judged_together
 
-    (first, *others), is_list = _locations(paths)
+    (first, *others), is_list = _locations([first] if second is None else [first, second, *more])
     options |= {"headline": options.pop("headlines"), "baseline_name": baseline}
     base, results, refusals = Run(first), [], []
     for location in others:
@@ -64,13 +74,13 @@ def compare(paths: tuple[str, ...], baseline: str | None, format_: str, full: bo
         raise UsageError("\n".join(refusals))
 
 
-def _locations(paths: tuple[str, ...]) -> tuple[list[str], bool]:
+def _locations(paths: list[str]) -> tuple[list[str], bool]:
     """The baseline first, and whether the output is a list of comparisons."""
     from evalray.cli.several import say_ignored
     from evalray.results.several import is_one_run, named_runs
 
     if len(paths) <= 2 and all(map(is_one_run, paths)):
-        return list(paths), False  # The two may be the same run.
+        return paths, False  # The two may be the same run.
     folders, ignored = named_runs(paths)
     say_ignored(ignored)
     if len(paths) > 1 and len(folders) == 1:

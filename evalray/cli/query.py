@@ -10,10 +10,11 @@ from evalray.core.errors import UsageError
 
 
 @click.command()
-@click.argument("paths", metavar="RUN...", nargs=-1, required=True)
+@click.argument("path", metavar="RUN")
+@click.argument("more", metavar="[RUN]...", nargs=-1)
 @click.argument("sql")
 @format_flag("csv", "json")
-def query(paths: tuple[str, ...], sql: str, format_: str) -> None:
+def query(path: str, more: tuple[str, ...], sql: str, format_: str) -> None:
     """Ask stored runs a question in SQL.
 
     The dialect is DuckDB's. The tables are outcomes, scores, spans, results, which joins each outcome
@@ -26,7 +27,7 @@ def query(paths: tuple[str, ...], sql: str, format_: str) -> None:
     from evalray.results.query import asks_for_run
     from evalray.results.query import query as answer
 
-    with opened(paths) as runs, ExitStack() as stack:
+    with opened([path, *more]) as runs, ExitStack() as stack:
         sql = sys.stdin.read() if sql == "-" else sql
         try:
             rows = stack.enter_context(answer(runs.tables if runs.is_list else runs.first, sql))

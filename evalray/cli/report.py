@@ -13,7 +13,8 @@ from evalray.core.errors import UsageError
 
 
 @click.command()
-@click.argument("paths", metavar="RUN...", nargs=-1, required=True)
+@click.argument("path", metavar="RUN")
+@click.argument("more", metavar="[RUN]...", nargs=-1)
 @click.option(
     "--format",
     "format_",
@@ -34,7 +35,8 @@ from evalray.core.errors import UsageError
 @click.option("--baseline", metavar="NAME", help="The model or variant that HTML compares the others with.")
 @log_to_flag
 def report(
-    paths: tuple[str, ...],
+    path: str,
+    more: tuple[str, ...],
     format_: str | None,
     file: str,
     baseline: str | None,
@@ -59,7 +61,7 @@ def report(
             "--log-to sends the run's own figures, so that its curves stay the same from day to day. "
             "Give it without --reduce, --cluster-by, --headline, --by, --metric and --seed."
         )
-    with opened(paths) as runs:
+    with opened([path, *more]) as runs:
         # A file is opened only once its text is whole, so that a failure leaves an earlier report as it was.
         text = io.StringIO()
         sink = sys.stdout if file == "-" else text

@@ -53,6 +53,7 @@ def test_the_extras_that_are_named_exist_and_each_is_listed():
     ) == extras - {
         "dev",
         "test-agents",
+        "test-trackers",
     }
 
 
