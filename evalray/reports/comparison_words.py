@@ -34,8 +34,8 @@ def probability(value: float | None) -> str:
 
 def title(found: Comparison) -> str:
     what = "Suite" if found.covers else f"{found.task}, {evaluator(found)}"
-    same = found.covers and found.candidate == found.baseline
-    return f"{what}: {'the candidate against the baseline' if same else sides(found)}"
+    unnamed = found.covers and found.candidate == found.baseline == found.task
+    return f"{what}: {'the candidate against the baseline' if unnamed else sides(found)}"
 
 
 def sides(found: Comparison) -> str:

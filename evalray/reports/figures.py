@@ -1,5 +1,6 @@
 """A report's break-downs, averages and metrics as rows of words, for any format to lay out."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -82,7 +83,7 @@ def view_notes(view: View) -> list[str]:
 
 
 def allowed_range(entry: SummaryEntry) -> str | None:
-    if entry.mean_low is None or entry.mean_high is None or entry.mean_low == entry.mean_high:
+    if entry.mean_low is None or entry.mean_high is None or math.isclose(entry.mean_low, entry.mean_high):
         return None
     return f"unscored rows allow {number(entry.mean_low)} to {number(entry.mean_high)}"
 

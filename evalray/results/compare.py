@@ -20,7 +20,7 @@ from evalray.results.mixed import mixed_warnings
 from evalray.results.pair_cases import Paired, Pairing
 from evalray.results.pair_cells import CellPair, across_runs, cell_name, differences, within_run
 from evalray.results.statistics import statistics, stored_summary
-from evalray.results.suite import Suite, build_suite
+from evalray.results.suite import Suite, build_suite, named
 from evalray.results.task_groups import Sizes, task_sizes
 from evalray.results.view import DEFAULT_VIEW, View
 from evalray.stats.multiple import holm
@@ -110,13 +110,15 @@ def _reducers(questions: list[_Question], candidate: Tables, view: View, notes: 
     """That of the candidate's task, if both sides have the epochs for it. `notes` gains those that do not."""
     cells = grouped(candidate.record.cells, lambda cell: cell.task)
     reducers = []
+    short: dict[str, list[str]] = {}
     for before, after, _ in questions:
         own = cells[after.task]
         wanted, used = view.wanted(own)[0], view.reducers(own)[0]
         reducers.append(used if before.epochs >= epochs_needed(used) else "mean")
         if reducers[-1] != wanted:
             cause = f"{wanted} needs {epochs_needed(wanted)} epochs"
-            notes.append(f"{after.task} is compared by {reducers[-1]}, as {cause}.")
+            short.setdefault(f"compared by {reducers[-1]}, as {cause}", []).append(after.task)
+    notes += [f"{named(tasks)}: {how}." for how, tasks in short.items()]
     return reducers
 
 

@@ -19,6 +19,8 @@ from evalray.store.folder import Folder
 from evalray.store.tables import Tables
 from tests.support.projects import own_imports
 
+pytestmark = pytest.mark.slow
+
 SOLVER = """
 import collections
 

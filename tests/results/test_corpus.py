@@ -75,6 +75,13 @@ def test_a_row_whose_own_perplexity_overflows_still_counts():
     assert (entry["scored"], entry["mean"]) == (2, pytest.approx(math.exp(2)))
 
 
+def test_the_documented_pivot_gives_the_perplexity_of_the_corpus():
+    run = stored("run", [(10, 1), (190, 99)], Perplexity)
+    pivot = "PIVOT summary ON model USING first(mean) GROUP BY task, variant, evaluator, reduce"
+
+    assert run.query(pivot).columns[-1].to_pylist() == [pytest.approx(math.exp(2))]
+
+
 def test_groups_have_their_own_corpus_figures_and_every_format_says_what_they_are():
     sums = drawn()
     run = stored("run", sums)
