@@ -25,7 +25,7 @@ def send(lines: list[Line], run: str, *, dir: str = "tensorboard") -> Iterator[s
     root, added = Folder(dir), 0
     root.check_access()
     for line in lines:
-        folder = root.below(file_name(line.name))
+        folder = root.below("/".join(map(file_name, line.name.split(" / "))))
         own = [name for name in folder.names() if name.endswith(_SUFFIX)]
         with tempfile.TemporaryDirectory(prefix="evalray-") as scratch:
             change = update(_read(folder, own[-1], Path(scratch)) if own else [], line.charts)

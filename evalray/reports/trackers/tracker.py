@@ -84,7 +84,7 @@ class Tracker:
         options = dict(self.options)
         if self.kind == "mlflow" and (loaded := sys.modules.get("mlflow")):
             options.setdefault("uri", loaded.get_tracking_uri())
-        request = {"kind": self.kind, "options": options, "run": run, "lines": list(map(asdict, lines))}
+        request = asdict(self) | {"options": options, "run": run, "lines": list(map(asdict, lines))}
         with tempfile.TemporaryDirectory(prefix="evalray-") as scratch:
             answer, log = Path(scratch, "answer"), Path(scratch, "log")
             ended = self._call(json.dumps(request).encode(), answer, log)

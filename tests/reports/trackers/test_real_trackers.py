@@ -71,8 +71,8 @@ def in_mlflow(uri, metric):
 def in_tensorboard(metric):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    (folder,) = Path("tensorboard").iterdir()
-    return [(each.step, each.value) for each in EventAccumulator(str(folder)).Reload().Scalars(metric)]
+    (file,) = Path("tensorboard").rglob("*tfevents*")
+    return [(each.step, each.value) for each in EventAccumulator(str(file.parent)).Reload().Scalars(metric)]
 
 
 def in_wandb(metric):
