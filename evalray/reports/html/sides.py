@@ -65,8 +65,9 @@ def ranked(sides: list[Side], report: Report) -> list[Side]:
 
 def first_pair(sides: Sequence[Side], cells: Sequence[CellRecord], baseline: str | None) -> tuple[int, int]:
     """The places of the best side and of the next that pairs with it, unless `baseline` names that."""
-    named = [] if baseline is None else [before for before, _ in within_run(cells, baseline)]
-    pairs = [(a, b) for a, b in permutations(range(len(sides)), 2) if not named or sides[b].cells[0] in named]
+    named = set() if baseline is None else {before.key for before, _ in within_run(cells, baseline)}
+    is_named = [any(cell.key in named for cell in side.cells) for side in sides]
+    pairs = sorted(permutations(range(len(sides)), 2), key=lambda p: (not is_named[p[1]], is_named[p[0]]))
     return next((pair for pair in pairs if cell_pairs(sides[pair[1]], sides[pair[0]])), (0, 1))
 
 

@@ -8,6 +8,8 @@ from evalray.reports.html.charts import Axis
 from evalray.results.curves import Curve, Point, curves
 from evalray.results.history import StoredRun
 
+_UNITS = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k"))
+
 
 @dataclass(frozen=True)
 class StepPlot:
@@ -20,6 +22,11 @@ class StepPlot:
     def place(self, point: Point, value: float | None = None) -> tuple[float, float]:
         """Of the point's mean, or of another value at its step, as percentages from the top left."""
         return self.x.at(point.step or 0), round(100 - self.y.at(point.mean if value is None else value), 2)
+
+    def step(self, tick: float) -> str:
+        """Short, as a step may count tokens."""
+        size, suffix = next((unit for unit in _UNITS if self.x.ticks[-1] >= 10 * unit[0]), (1, ""))
+        return f"{tick / size:,.10g}{suffix if tick else ''}"
 
     def path(self, line: Curve) -> str:
         return _joined(map(self.place, line.points))

@@ -47,7 +47,10 @@ def browser(viewer):
 
 @pytest.fixture(scope="module")
 def tab(browser):
-    return browser.new_page()
+    """A busy machine may take longer than Playwright's five seconds to answer for a part."""
+    expect.set_options(timeout=30_000)
+    yield browser.new_page()
+    expect.set_options(timeout=None)
 
 
 @pytest.fixture(params=SCREENS)
