@@ -96,7 +96,8 @@ def duels_of_a_file(
 ) -> dict[tuple[int, int], Duel]:
     """By the places of the candidate and the baseline: `first`, then its baseline's others, then the best."""
     others = [pair for pair in combinations(range(len(sides)), 2) if set(pair) != set(first)]
-    duels, work = {}, 0
+    duels: dict[tuple[int, int], Duel] = {}
+    work = 0
     for a, b in [first, *sorted(others, key=lambda pair: (first[1] not in pair, pair[1]))]:
         cells = [cell for pair in cell_pairs(sides[b], sides[a]) for cell in pair]
         work += sum((c.cases * c.epochs + _WORK_OF_A_QUESTION // 2) * len(c.evaluators) for c in cells)

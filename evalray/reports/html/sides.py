@@ -46,7 +46,7 @@ def ranked(sides: list[Side], report: Report) -> list[Side]:
     """Best first: by the suite's average, and then by how many rivals' headline figures each one beats."""
     suite = report.suite
     averages = {
-        (row.model, row.variant): directed(row.average and row.average.mean, suite.direction)
+        (row.model, row.variant): directed(row.average.mean if row.average else None, suite.direction)
         for row in suite.rows
     }
     heads = {task: column.evaluator for column in suite.columns for task in column.tasks}
