@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from evalray.store import database, named
 from evalray.store.folder import DamagedFile, FileGone, Folder
 from evalray.store.index import Index, RowsMoved
 from evalray.store.layout import IDENTITY, TableFile, files_in, identities, table_files
-from evalray.store.parallel import for_each
+from evalray.store.parallel import for_each, overlapped
 from evalray.store.record import RunRecord, read_record
 from evalray.store.schema import NAMED, SCHEMAS
 from evalray.store.selection import Selection, fetched
@@ -110,7 +111,7 @@ class Tables:
 
         self._prepare()
         wanted, chosen = pa.array(values, pa.string()), _schema(name, columns).names
-        read = list(dict.fromkeys([*chosen, column]))
+        read, threads = list(dict.fromkeys([*chosen, column])), self.folder.scanners
 
         def hits(keys: Iterator[pa.Table]) -> Any:
             return np.flatnonzero(
@@ -123,15 +124,15 @@ class Tables:
             return selection
 
         def published(file: TableFile) -> Iterator[pa.Table]:
-            if len(rows := hits(self._scan_published(file, [column]))):
-                yield from self._scan_published(file, read, rows)
+            rows = hits(self._scan_published(file, [column]))
+            return self._scan_published(file, read, rows) if len(rows) else iter(())
 
         if name == "scores" and self._spread_file():
             found = self.batches(name, read)
         elif self._index is None:
-            found = _batches_of(each for file in self._published[name] for each in published(file))
+            found = _batches_of(chain.from_iterable(overlapped(published, self._published[name], threads)))
         else:
-            parts = map(narrowed, fetched(self.folder, self._current[name]))
+            parts = overlapped(narrowed, fetched(self.folder, self._current[name]), threads)
             found = _batches_of(self._scan_selected(name, read, (each for each in parts if len(each.rows))))
         for batch in found if values else ():
             yield batch.filter(pc.is_in(batch[column], wanted)).select(chosen)

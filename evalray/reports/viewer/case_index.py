@@ -1,6 +1,7 @@
 """Answers the case browser for a run of any size. Verdicts are kept in DuckDB, and texts stay in the run."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any, cast
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from evalray.reports.html.case_query import KINDS, PAGE_SIZE, CasePage, CaseQuer
 from evalray.reports.html.selection import register_cells
 from evalray.reports.viewer import case_sql as sql
 from evalray.reports.viewer.recent import Recent
+from evalray.reports.viewer.verdicts import verdicts
 from evalray.store import database
 from evalray.store.streams import STREAMS_ARE_LARGE, streaming
 from evalray.store.tables import Tables
@@ -18,7 +20,8 @@ from evalray.store.tables import Tables
 _MEMORY_LIMIT = "400MB"
 _KEPT_BYTES = 100 << 20
 _LEAST_BYTES = 64 << 10
-_NO_CASES = pa.table({"n": pa.array([], pa.int64())})
+_BATCH_ROWS = 122_880
+_NO_CASES = pa.table({"n": pa.array([], pa.int32())})
 
 
 class CaseIndex:
@@ -32,6 +35,8 @@ class CaseIndex:
         self._found: Recent[pa.Table] = Recent(_KEPT_BYTES, lambda table: max(table.nbytes, _LEAST_BYTES))
         self._db = database.connect_working(_MEMORY_LIMIT)
         self._db.execute(STREAMS_ARE_LARGE)
+        *firsts, self._size = accumulate({cell.dataset: cell.cases for cell in cells}.values(), initial=0)
+        self._db.execute(sql.KEEP_DATASETS, [firsts])
         with tables.stream(sql.VERDICT_COLUMNS, self._db) as db:
             register_cells(db, cells)
             db.execute(sql.KEEP_OUTCOMES)
@@ -45,16 +50,20 @@ class CaseIndex:
         slot = slots.get(query.evaluator, 0) if query.evaluator else None
         scope = {"cells": query.cells, "slot": slot}
         filters = self._filters(query, scope)
-        verdicts = self._find(sql.VERDICTS, scope)
+        judged = self._found.get(tuple(scope.items()), lambda: self._verdicts(scope))
         flips = self._find(sql.FLIPS, {"slot": slot}) if self._has_rivals else _NO_CASES
         with self._db.cursor() as db:
-            for name, table in {"verdicts": verdicts, "flips": flips, **filters}.items():
+            for name, table in {"verdicts": judged, "flips": flips, **filters}.items():
                 db.register(name, table)
             counts = dict(zip(KINDS, db.execute(sql.counts(list(filters))).fetchall()[0], strict=True))
             page = min(query.page, max(counts[query.kind] - 1, 0) // PAGE_SIZE)
             bounds = {"size": PAGE_SIZE, "skipped": page * PAGE_SIZE}
             shown = [n for (n,) in db.execute(sql.page(query, list(filters)), bounds).fetchall()]
         return {"counts": counts, "page": page, "rows": self._rows(shown, scope)}
+
+    def _verdicts(self, scope: dict[str, Any]) -> pa.Table:
+        with self._db.cursor() as db:
+            return verdicts(self._size, db.sql(sql.RESULTS, params=scope).to_arrow_reader(_BATCH_ROWS))
 
     def _filters(self, query: CaseQuery, scope: dict[str, Any]) -> dict[str, pa.Table]:
         """For each filter that is set, the cases that meet it."""
@@ -86,6 +95,7 @@ class CaseIndex:
 
     def _rows(self, shown: list[int], scope: dict[str, Any]) -> list[CaseRow]:
         with self._db.cursor() as db:
+            register_cells(db, self._cells)
             names = {n: key for n, *key in db.execute(sql.NAMES, {"shown": shown}).fetchall()}
             counted = db.sql(sql.TALLIES, params={**scope, "shown": shown}).to_arrow_table().to_pylist()
         tallies = grouped(counted, lambda row: row.pop("n"))

@@ -1,6 +1,6 @@
 """The meanings in `case_query`, as SQL.
 
-`n` numbers a case so that it sorts by dataset and position. `outcomes` and `scores` stream the run's own
+`n` numbers the cases from 0, by dataset and then position. `outcomes` and `scores` stream the run's own
 rows, and `tried` and `marks` keep their verdicts. What the reader types is a parameter, never SQL.
 """
 
@@ -9,8 +9,8 @@ from evalray.reports.html.causes import CAUSE_ID
 from evalray.results.view import field_sql
 
 CELL = ("task", "model", "variant")
-_N = "(dataset::BIGINT << 40) + position AS n"
-_OUTCOMES = f"SELECT *, {_N} FROM outcomes JOIN cells USING (task, model, variant)"
+_OUTCOMES = """SELECT *, (first + position)::INT AS n
+    FROM outcomes JOIN cells USING (task, model, variant) JOIN datasets USING (dataset)"""
 _SCORES = """SELECT *, list_position($evaluators::TEXT[], evaluator)::INT AS slot
     FROM scores JOIN cells USING (task, model, variant)"""
 
@@ -18,6 +18,7 @@ VERDICT_COLUMNS = {
     "outcomes": [*CELL, "case_id", "epoch", "position", "status"],
     "scores": [*CELL, "case_id", "epoch", "evaluator", "direction", "status", "value", "passed"],
 }
+KEEP_DATASETS = "CREATE TABLE datasets AS SELECT unnest(range(len($1))) AS dataset, unnest($1) AS first"
 KEEP_OUTCOMES = (
     f"CREATE TABLE tried AS SELECT n, cell, epoch, case_id, status <> 'ok' AS erred FROM ({_OUTCOMES})"
 )
@@ -37,14 +38,11 @@ UNION ALL
 SELECT n, cell, epoch, erred, passed, merit, true FROM marks WHERE {_CELLS} AND {_SLOT}
 """
 
-VERDICTS = f"""
-SELECT n, failures > 0 AS fail, errors > 0 AS error, passes > 0 AND failures + errors = 0 AS pass,
-    if(passes + failures + errors = 0, 1, passes / (passes + failures + errors)) AS share, merit
-FROM (
-    SELECT n, count(nullif(passed, false)) AS passes, count(nullif(passed, true)) AS failures,
-        count(nullif(erred, false)) AS errors, avg(merit) AS merit
-    FROM ({_IN_SCOPE}) GROUP BY n HAVING $slot::INT IS NULL OR bool_or(is_score)
-)
+RESULTS = f"""
+SELECT n, (is_score OR $slot::INT IS NULL)::INT AS in_scope, (passed IS true)::INT AS passed,
+    (passed IS false)::INT AS failed, erred::INT AS erred, (merit IS NOT NULL)::INT AS valued,
+    coalesce(merit, 0) AS merit
+FROM ({_IN_SCOPE}) WHERE $slot::INT IS NULL OR is_score OR erred
 """
 
 _TRY = "if(task_failed, 0, passed::TINYINT)"
@@ -135,12 +133,12 @@ def counts(filters: list[str]) -> str:
 
 def page(query: CaseQuery, filters: list[str]) -> str:
     kind = {"all": "true", "flip": "n IN (FROM flips)"}.get(query.kind, query.kind)
-    order = "share, merit NULLS LAST, n" if query.order == "worst" else "n"
+    order = "share, merit, n" if query.order == "worst" else "n"
     return f"SELECT n FROM {_listed(filters)} WHERE {kind} ORDER BY {order} LIMIT $size OFFSET $skipped"
 
 
-_SHOWN = "n IN (SELECT unnest($shown::BIGINT[]))"
-NAMES = f"SELECT DISTINCT n, n >> 40, case_id FROM tried WHERE {_SHOWN}"
+_SHOWN = "n IN (SELECT unnest($shown::INT[]))"
+NAMES = f"SELECT DISTINCT n, dataset, case_id FROM tried JOIN cells USING (cell) WHERE {_SHOWN}"
 TALLIES = f"""
 SELECT n, cell, count(*) AS outcomes, count(*) FILTER (NOT erred AND passed) AS passed,
     count(*) FILTER (NOT erred AND NOT passed) AS failed, count(*) FILTER (erred) AS errors

@@ -159,6 +159,7 @@ def test_slow_searches_hold_up_no_other_request(viewer, monkeypatch):
     assert [ids(each.result()) for each in searches] == [["c59"]] * 3
 
 
+@pytest.mark.slow
 def test_a_running_run_keeps_one_index_and_its_pages_change_only_when_it_does(monkeypatch):
     indexes = set()
     monkeypatch.setattr("evalray.store.tables.Index", lambda folder: indexes.add(i := Index(folder)) or i)
