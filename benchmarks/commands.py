@@ -55,14 +55,19 @@ def peers_python() -> str:
     return python
 
 
+def peak_mb(pid: int) -> int:
+    """0 once the process has ended."""
+    # Not ru_maxrss, which also covers the process that started this one, and those it waited for.
+    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(peak[1]) * 1024 // 10**6 if peak else 0
+
+
 def _watch(pid: int, usage: Usage, ended: threading.Event, ticks: int) -> None:
     for tick in count(1):
         if ended.wait(0.1):
             return
         with suppress(psutil.Error, OSError):
-            # Not ru_maxrss, which also covers the process that started this one, and those it waited for.
-            if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
-                usage.driver_mb = int(peak[1]) * 1024 // 10**6
+            usage.driver_mb = peak_mb(pid) or usage.driver_mb
             # This walks every page table, so doing it often would slow the command.
             if tick % ticks == 0:
                 usage.tree_mb = max(usage.tree_mb, _tree_bytes(psutil.Process(pid)) // 10**6)

@@ -15,6 +15,7 @@ from benchmarks import (
     scale,
     startup,
     streams,
+    viewer,
 )
 from benchmarks.figures import Figure
 
@@ -37,6 +38,7 @@ WORKLOADS: dict[str, Callable[..., Iterable[Figure]]] = {
     "inspect": endpoints.inspect,
     "throttled": endpoints.throttled,
     "analysis": analysis.analysis,
+    "viewer": viewer.viewer,
     "cost": cost.cost,
     "streamed": streams.streamed,
     "choices": local_models.choices,
