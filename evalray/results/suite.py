@@ -145,10 +145,12 @@ def _by_column(entries: Sequence[SummaryEntry]) -> dict[tuple[str, str], dict[_C
 
 
 def _column(head: Headline, own: Mapping[_Contender, SummaryEntry], left_out: str | None) -> SuiteColumn:
+    # Runs that are read together may each have their own.
+    reducers = dict.fromkeys(each.reduce for each in own.values() if each.mean is not None)
     return SuiteColumn(
         task=head.task,
         evaluator=head.evaluator,
-        reduce=next((each.reduce for each in own.values() if each.reduce != "mean"), "mean"),
+        reduce=" or ".join(reducers) or "mean",
         direction=next((each.direction for each in own.values()), None),
         tasks=list(head.tasks),
         left_out=left_out,

@@ -80,6 +80,13 @@ def test_figures_that_are_all_of_one_kind_are_averaged_in_their_direction():
     assert (averages(found), found.direction) == ([3.5], "minimize")
 
 
+def test_a_column_whose_rows_differ_in_reducer_names_both_and_is_left_out():
+    mixed = [cell("c", m, e={"mean": 1, "reduce": how}) for m, how in {"x": "pass@2", "y": "pass@3"}.items()]
+    found = suite(*mixed, *(cell(t, m, e=0.5) for m in "xy" for t in "ab"))
+
+    assert (found.columns[0].reduce, averages(found)) == ("pass@2 or pass@3", [0.5, 0.5])
+
+
 def test_rivals_on_one_dataset_have_no_average():
     found = suite(cell("a", dataset="d", e=0.2), cell("b", dataset="d", e=0.6))
 
