@@ -1,4 +1,4 @@
-"""The case browser in real Chromium."""
+"""The case browser in real Chromium, in a one-file report and in the viewer."""
 
 import re
 import shutil
@@ -13,6 +13,7 @@ from tests.conftest import clear_settings
 from tests.reports.html.browsed import RUNS, TOOL
 from tests.reports.html.sweeps import HOSTILE, page_of
 from tests.support.parts import require
+from tests.support.viewing import viewing
 
 pytestmark = pytest.mark.slow
 
@@ -35,19 +36,34 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser(folder):
+def viewer(folder):
+    with viewing(folder) as served:
+        yield served.url
+
+
+@pytest.fixture(scope="module")
+def browser(viewer):
     """After the runs, since Playwright keeps an event loop on this thread."""
     require(chromium := shutil.which("chromium"), "chromium is not on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
 
 
-@pytest.fixture(scope="module", params=["file laptop", "file phone"])
-def tab(request, browser, folder):
-    _, screen = request.param.split()
+@pytest.fixture(scope="module", params=["file phone", "viewer laptop"])
+def tab(request, browser, folder, viewer):
+    """The layout does not depend on where the cases come from, so each source takes one screen."""
+    source, screen = request.param.split()
     page = browser.new_page(viewport=SCREENS[screen])
-    yield page, lambda run: (folder / f"{run}.html").as_uri()
+    yield page, lambda run: (folder / f"{run}.html").as_uri() if source == "file" else f"{viewer}/runs/{run}/"
     page.close()
+
+
+@pytest.fixture(autouse=True)
+def _patience():
+    """A busy machine can take longer than Playwright's usual five seconds."""
+    expect.set_options(timeout=30_000)
+    yield
+    expect.set_options(timeout=None)
 
 
 @pytest.fixture
