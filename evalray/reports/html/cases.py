@@ -184,7 +184,7 @@ def _spans(rows: list[Json]) -> list[Json]:
         return (began - origin) / _MILLISECOND, max(((row["end_time"] or began) - began) / _MILLISECOND, 0)
 
     depths: dict[str, int] = {}
-    spans = []
+    spans: list[Json] = []
     for row in sorted(rows, key=lambda row: (times(row)[0], -times(row)[1], row["span_id"])):
         depths[row["span_id"]] = depth = depths.get(row["parent_span_id"], -1) + 1
         failed = (row["status"] or "").lower() == "error"
