@@ -54,6 +54,11 @@ def _cells(
     if "generate_until" in kinds and (reason := settings_refusal(kinds["generate_until"][1])):
         raise UsageError(f"it cannot be run: {reason}.")
     source, evaluator = built.source(), evaluator_of(built, selection.sandbox)
+    # Figures come in the order in which they are computed, which may not be that of the task's list.
+    listed = (f"{metric}," for metric in built.task.aggregation())
+    headline = next(
+        (name for each in listed for name in evaluator.get_figures() if f"{name},".startswith(each)), None
+    )
     cells = []
     for model in models:
         for kind, (context, *_) in kinds.items():
@@ -66,6 +71,7 @@ def _cells(
                 variant=selection.variant,
                 model=model,
                 evaluators=(evaluator,),
+                headline=headline,
                 version=built.version,
                 forecast=forecast_document,
                 settings={PAIRED_BY: "doc"},

@@ -121,6 +121,13 @@ def test_a_group_weights_its_tasks_and_passes_on_its_overrides(own, write_files,
     assert {("lm-eval/suite", "acc"), ("lm-eval/suite::inner", "acc_norm")} < assert_same("suite").keys()
 
 
+def test_the_headline_is_the_first_metric_that_the_task_lists(own, write_files):
+    metrics = "metric_list: [{metric: acc_norm}, {metric: acc}]"
+    write_files({"own/turned.yaml": f"include: reviews.yaml\ntask: turned\n{metrics}"})
+
+    assert run(["lm-eval/turned"]).suite().columns[0].evaluator == "acc_norm"
+
+
 def test_a_group_weights_a_metric_that_some_documents_lack_as_lm_eval_does(own, write_files):
     files = {
         "own/suite.yaml": "group: suite\ntask: [reviews, some]\naggregate_metric_list: [{metric: acc}]",
@@ -134,6 +141,7 @@ def test_a_group_weights_a_metric_that_some_documents_lack_as_lm_eval_does(own, 
 
     (group,) = found.task_groups().to_pylist()
     assert group["mean"] == pytest.approx(theirs["lm-eval/suite", "acc"])
+    assert [(each.task, each.evaluator) for each in found.suite().columns] == [("lm-eval/suite", "acc")]
     compared = {each.task: each for each in found.compare(Run.open("out"), evaluators="acc").comparisons}
     assert compared["lm-eval/suite"].candidate_mean == pytest.approx(group["mean"])
     with pytest.raises(UsageError, match='The group "lm-eval/suite" holds it'):
