@@ -45,7 +45,7 @@ def write_reports(runs: Runs, view: View, format_: str, file: IO[str]) -> None:
 def joined_report(reports: Mapping[str, Report], records: Mapping[str, RunRecord], view: View) -> Report:
     """A task that has other cases in another run is a task of its own, with a number after its name."""
     names = _names(records)
-    parts = {
+    parts: dict[str, Any] = {
         field: [_moved(each, run, names[run]) for run, own in reports.items() for each in getattr(own, field)]
         for field in _OF_CELLS
     }

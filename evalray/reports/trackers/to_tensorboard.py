@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.plugins.scalar.metadata import create_summary_metadata
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from evalray.reports.trackers.lines import Chart, Line, Step, Update, file_name, held_charts, update
@@ -59,7 +60,7 @@ def _events(change: Update, scratch: Path) -> bytes:
         event = Event(wall_time=time.time(), step=int(step))
         added = event.summary.value.add(tag=name, simple_value=value)
         if name in bases:
-            added.metadata.summary_description = _BASIS + bases[name]
+            added.metadata.CopyFrom(create_summary_metadata(name, _BASIS + bases[name]))
         writer.add_event(event)
     writer.close()
     return next(scratch.iterdir()).read_bytes()

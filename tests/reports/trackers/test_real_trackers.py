@@ -72,7 +72,9 @@ def in_tensorboard(metric):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     (file,) = Path("tensorboard").rglob("*tfevents*")
-    return [(each.step, each.value) for each in EventAccumulator(str(file.parent)).Reload().Scalars(metric)]
+    events = EventAccumulator(str(file.parent)).Reload()
+    assert metric in events.PluginTagToContent("scalars")
+    return [(each.step, each.value) for each in events.Scalars(metric)]
 
 
 def in_wandb(metric):
