@@ -1,19 +1,16 @@
 """The case browser in real Chromium, in a one-file report and in the viewer."""
 
 import re
-import shutil
 from contextlib import chdir
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from evalray.reports.html import selection
 from evalray.reports.html.case_query import address
 from tests.conftest import clear_settings
 from tests.reports.html.browsed import RUNS, TOOL
 from tests.reports.html.sweeps import HOSTILE, page_of
-from tests.support.parts import require
-from tests.support.viewing import viewing
 
 pytestmark = pytest.mark.slow
 
@@ -35,20 +32,6 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def viewer(folder):
-    with viewing(folder) as served:
-        yield served.url
-
-
-@pytest.fixture(scope="module")
-def browser(viewer):
-    """After the runs, since Playwright keeps an event loop on this thread."""
-    require(chromium := shutil.which("chromium"), "chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-
-
 @pytest.fixture(scope="module", params=["file phone", "viewer laptop"])
 def tab(request, browser, folder, viewer):
     """The layout does not depend on where the cases come from, so each source takes one screen."""
@@ -56,14 +39,6 @@ def tab(request, browser, folder, viewer):
     page = browser.new_page(viewport=SCREENS[screen])
     yield page, lambda run: (folder / f"{run}.html").as_uri() if source == "file" else f"{viewer}/runs/{run}/"
     page.close()
-
-
-@pytest.fixture(autouse=True)
-def _patience():
-    """A busy machine can take longer than Playwright's usual five seconds."""
-    expect.set_options(timeout=30_000)
-    yield
-    expect.set_options(timeout=None)
 
 
 @pytest.fixture

@@ -1,18 +1,15 @@
 """The overview in real Chromium. Expected figures are worked out from the rules in checkpoints.py."""
 
 import re
-import shutil
 from contextlib import chdir
 from itertools import combinations
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.conftest import clear_settings
 from tests.reports.html.checkpoints import checkpoints, severities
 from tests.reports.html.sweeps import page_of
-from tests.support.parts import require
-from tests.support.viewing import viewing
 
 pytestmark = pytest.mark.slow
 
@@ -29,20 +26,6 @@ def folder(tmp_path_factory):
         for run, by in (("monday", "topic"), ("attacks", None)):
             (folder / f"{run}.html").write_text(page_of(run, by=by), encoding="utf-8")
     return folder
-
-
-@pytest.fixture(scope="module")
-def viewer(folder):
-    with viewing(folder) as served:
-        yield served.url
-
-
-@pytest.fixture(scope="module")
-def browser(viewer):
-    """After the runs, since Playwright keeps an event loop on this thread."""
-    require(chromium := shutil.which("chromium"), "chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture(scope="module")

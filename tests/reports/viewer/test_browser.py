@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import evalray
 from evalray.reports.html.case_query import CaseQuery
@@ -16,7 +16,6 @@ from tests.conftest import clear_settings
 from tests.reports.html.browsed import attacks, epochs, four, hostile
 from tests.reports.html.sweeps import HOSTILE, Parsed, page_of
 from tests.store.launches import Launch, numbered
-from tests.support.parts import require
 from tests.support.viewing import running, viewing
 
 pytestmark = pytest.mark.slow
@@ -65,14 +64,6 @@ def folder(tmp_path_factory):
         for run in (four, epochs, attacks, hostile, mixed):
             run()
     return folder
-
-
-@pytest.fixture(scope="module")
-def browser(folder):
-    """After the runs, since Playwright keeps an event loop on this thread."""
-    require(chromium := shutil.which("chromium"), "chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
 
 
 QUERIES = {
