@@ -12,6 +12,7 @@ from evalray.api.run import Run
 from evalray.core.errors import Interrupted
 from evalray.core.loops import awaiting_loop
 from evalray.core.plan import Plan
+from evalray.core.progress import Observer
 from evalray.reports.report import MOST_WARNINGS
 from evalray.reports.terminal.progress import display
 from evalray.reports.trackers.sending import checked_trackers, log_or_warn
@@ -56,13 +57,18 @@ async def run_plan_async(plan: Plan) -> Run:
     return waiting.result()
 
 
-def _run(plan: Plan, interrupt: threading.Event | None) -> Run:
+def execute_plan(plan: Plan, observer: Observer, interrupt: threading.Event | None = None) -> str:
+    """The way from every front door into the engine, and so the place to give a plan its steering."""
     from evalray.engine.driver import execute
 
+    return execute(plan, observer, interrupt)
+
+
+def _run(plan: Plan, interrupt: threading.Event | None) -> Run:
     trackers = checked_trackers(plan.policy.log_to)
     with display() as observer:
         try:
-            path = execute(plan, observer, interrupt)
+            path = execute_plan(plan, observer, interrupt)
         except Interrupted as stop:
             observer.note(f"Interrupted. To go on, make the same call with out={stop.path!r}.")
             raise

@@ -120,8 +120,8 @@ def run(format_: str, dry_run: bool, full: bool, reports: tuple[str, ...], **fla
 
 
 def _execute(plan: "Plan") -> str:
-    from evalray.engine.driver import execute
+    from evalray.api.launching import execute_plan
     from evalray.reports.terminal.progress import display
 
     with redirect_stdout(sys.stderr), display() as observer:
-        return execute(plan, observer)
+        return execute_plan(plan, observer)

@@ -19,6 +19,7 @@ from evalray.core.git import git_state
 from evalray.core.options import new_out
 from evalray.core.plan import Plan, Policy
 from evalray.core.progress import Observer
+from evalray.core.steering import Steering
 from evalray.engine.chosen import choice_of, chosen_notes, left_out
 from evalray.engine.estimates import Estimate, estimates
 from evalray.engine.figures import settle_figures
@@ -33,7 +34,7 @@ from evalray.engine.signals import termination_as_interrupt
 from evalray.engine.trial.trial import trial
 from evalray.store.batches import Ledger
 from evalray.store.folder import Folder
-from evalray.store.record import CellRecord, read_record
+from evalray.store.record import CellRecord, RunRecord, Stopping, read_record
 from evalray.store.tables import Tables
 from evalray.store.writer import RunWriter
 
@@ -59,7 +60,12 @@ def preview(plan: Plan) -> tuple[list[CellRecord], list[Estimate | None]]:
         return cells, asyncio.run(estimates(plan, cells, recorder.snapshots))
 
 
-def execute(plan: Plan, observer: Observer, interrupt: Event | None = None) -> str:
+def execute(
+    plan: Plan,
+    observer: Observer,
+    interrupt: Event | None = None,
+    steering: Steering[Folder, RunRecord, Stopping] | None = None,
+) -> str:
     """Does what the plan's folder still lacks, and returns the folder's path.
 
     The run is then finished, unless only some cases were chosen and others have no outcome.

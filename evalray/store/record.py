@@ -150,6 +150,32 @@ class Choice(_Record):
     failed: bool = False
 
 
+class CellStop(_Record):
+    task: str
+    model: str
+    variant: str
+    draws: int
+    """The prefix of the order at which it stopped. It may have rows beyond, which were paid for by then."""
+
+    @property
+    def key(self) -> CellKey:
+        return self.task, self.model, self.variant
+
+
+class Stopping(_Record):
+    """The rule by which the run stops early, and what it has decided."""
+
+    rule: str
+    settings: dict[str, Any] = {}
+    seed: int = 0
+    confidence: float = 0.95
+    cluster_by: str | None = None
+    decision: dict[str, Any] | None = None
+    """None until the run is settled."""
+    cells: list[CellStop] = []
+    """Those that have stopped."""
+
+
 class RunRecord(_Record):
     format_version: int = FORMAT_VERSION
     status: Status = "running"
@@ -166,6 +192,8 @@ class RunRecord(_Record):
     """The launches that chose cases to run again. Each has a file in reruns/."""
     choice: Choice | None = None
     """What the last of those was asked for, until its cases have run. The same request goes on with them."""
+    stopping: Stopping | None = None
+    """With it, a finished run may lack outcomes."""
     trials: dict[str, list[RunWarning]] = {}
     """What the trial of an evaluator on a dataset found, under their `trial_key`."""
     spent_tokens: int = 0
