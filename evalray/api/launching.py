@@ -59,6 +59,12 @@ async def run_plan_async(plan: Plan) -> Run:
 
 def execute_plan(plan: Plan, observer: Observer, interrupt: threading.Event | None = None) -> str:
     """The way from every front door into the engine, and so the place to give a plan its steering."""
+    from evalray.api.preferences import execute_with_judges
+
+    return execute_with_judges(plan, observer, interrupt, lambda rest: _execute(rest, observer, interrupt))
+
+
+def _execute(plan: Plan, observer: Observer, interrupt: threading.Event | None) -> str:
     from evalray.engine.driver import execute
 
     return execute(plan, observer, interrupt)

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from evalray.results.agreement import Agreement
     from evalray.results.comparison import Comparisons
     from evalray.results.gates import GateReport
+    from evalray.results.preferences import Preferences
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -265,6 +266,12 @@ class Run:
         )
         return check(Tables(self._folder), gates, View(reduce=reduce, cluster_by=cluster_by))
 
+    def preferences(self, *, seed: int = 0) -> "list[Preferences]":
+        """The win rates and ratings that its pairwise judges gave. `seed` is that of the resampling."""
+        from evalray.results.preferences import read_preferences
+
+        return read_preferences(Tables(self._folder), seed)
+
     def outcomes(self) -> pa.Table:
         return Tables(self._folder).read("outcomes")
 
@@ -340,7 +347,7 @@ class Run:
         `sample` scores only that many, drawn by `seed`. `rerun` redoes current scores too. Here
         `timeout` and `retries` apply to the evaluators.
         """
-        from evalray.engine.driver import rescore
+        from evalray.api.preferences import rescore_with_judges
         from evalray.engine.scoring import Revision
         from evalray.tasks.roles import graded_evaluator, only_grader
 
@@ -360,6 +367,6 @@ class Run:
         trackers = checked_trackers(policy.log_to)
         with display() as observer:
             asked = Revision(*map(one_or_many, (tasks, remove, remove_models)))
-            done = rescore(self._location, chosen, policy, observer, sample=sample, seed=seed, revision=asked)
+            done = rescore_with_judges(self._location, chosen, policy, observer, sample, seed, asked)
         log_or_warn(self._location, trackers, observer.note)
         return Scoring(run=self, **{name: value for name, value in vars(done).items() if name != "path"})

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import click
@@ -10,6 +11,7 @@ from evalray.core.secrets import redact
 
 if TYPE_CHECKING:
     from evalray.reports.attacks import Attacks
+    from evalray.results.preferences import Preferences
     from evalray.store.summary import SummaryEntry
 
 FAILED = 1
@@ -58,6 +60,17 @@ def fail_on_errors(entries: list["SummaryEntry"], allowed: float) -> None:
         )
     if failing:
         raise click.exceptions.Exit(FAILED)
+
+
+def fail_on_judges(preferences: list["Preferences"], names: Collection[str], allowed: float) -> None:
+    """Exits with 1 if one of the named pairwise judges failed on a greater share of pairs than is allowed."""
+    for each in preferences:
+        if each.evaluator in names and each.error_share > allowed:
+            say(
+                f"{each.evaluator}: {each.error_share:.1%} of the pairs ended in an error, which is above "
+                f"--fail-on-error {allowed:g}. To see why: evalray report {shlex.quote(each.path)}"
+            )
+            raise click.exceptions.Exit(FAILED)
 
 
 def fail_on_verdict(attacks: "Attacks", allowed: float) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evalray.cli.exits import fail_on_errors, fail_on_verdict, say
+from evalray.cli.exits import fail_on_errors, fail_on_judges, fail_on_verdict, say
 from evalray.cli.flags import COUNT, catalogue_flags, full_flag, named_settings, role_flag, run_flags
 from evalray.cli.gate_flags import chosen_gates, gate_flags, take_gates
 from evalray.cli.retries import final_once
@@ -68,6 +68,7 @@ def run(format_: str, dry_run: bool, full: bool, reports: tuple[str, ...], **fla
       evalray run --task generate --dataset cases.jsonl --evaluator numeric \\
         --model 'openai/NAME(temperature=0)'
     """
+    from evalray.api.preferences import split_plan
     from evalray.cli.output import Outputs, fail_on_gates, working
     from evalray.cli.planning import RunArguments
     from evalray.engine.driver import preview
@@ -91,11 +92,14 @@ def run(format_: str, dry_run: bool, full: bool, reports: tuple[str, ...], **fla
         plan = request.plan(manifests)
         gates = request.gates_within(plan, gates, gate_settings)
         trackers = checked_trackers(plan.policy.log_to)
-        check_plan(plan, gates)
-        cells, estimates = preview(plan) if dry_run else ([], [])
+        single, judges = split_plan(plan)
+        check_plan(single, gates)
+        cells, estimates = preview(single) if dry_run else ([], [])
     if dry_run:
         from evalray.cli.dry_run import show_plan, show_size
 
+        for name in judges:
+            say(f'The estimate leaves out "{name}", which makes two calls for each pair of answers.')
         cells = [cell.reported() for cell in cells]
         return show_size(cells, estimates) if manifests else show_plan(cells, estimates, format_)
     # Yesterday's checkpoints have had their verdict, and must not fail today's.
@@ -113,6 +117,7 @@ def run(format_: str, dry_run: bool, full: bool, reports: tuple[str, ...], **fla
     fail_on_gates(checked, format_)
     if report.attacks:
         fail_on_verdict(report.attacks, plan.policy.fail_on_error)
+    fail_on_judges(report.preferences, judges, plan.policy.fail_on_error)
     named = {cell.key for cell in plan.cells}
     return fail_on_errors(
         [entry for entry in report.summary if entry.key[:3] in named], plan.policy.fail_on_error

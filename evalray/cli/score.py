@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from evalray.cli.exits import fail_on_errors, say
+from evalray.cli.exits import fail_on_errors, fail_on_judges, say
 from evalray.cli.flags import COUNT, role_flag, score_flags
 
 
@@ -67,11 +67,12 @@ def score(
         say(
             f"{scoring.remaining:,} remain: leave out --sample to score them. Projected in all: {projection}."
         )
-    allowed = options["fail_on_error"]
+    allowed = Policy.fail_on_error if options["fail_on_error"] is None else options["fail_on_error"]
     sources = {evaluator.get_name() for evaluator in chosen}
     cells = read_record(Folder(path)).cells
     names = {e.name for cell in cells for e in cell.reported().evaluators if (e.source or e.name) in sources}
     fail_on_errors(
         [entry for entry in report.summary if entry.evaluator in names and entry.task in tasks],
-        Policy.fail_on_error if allowed is None else allowed,
+        allowed,
     )
+    fail_on_judges(report.preferences, sources, allowed)

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
         MultimodalOverallQualityEvaluator as MultimodalOverallQualityEvaluator,
     )
     from evalray.evaluators.judges.judge import Judge as Judge
+    from evalray.evaluators.judges.pairwise import Pairwise as Pairwise
     from evalray.evaluators.judges.retrieval import ContextPrecisionEvaluator as ContextPrecisionEvaluator
     from evalray.evaluators.judges.retrieval import ContextRecallEvaluator as ContextRecallEvaluator
     from evalray.evaluators.judges.rubric import Evidence as Evidence

@@ -48,6 +48,7 @@ EVALUATORS = {
     "model_graded_fact": "evalray.evaluators.judges.tasks:FactEvaluator",
     "ndcg": "evalray.evaluators.metrics.ranking:Ndcg",
     "numeric": "evalray.evaluators.checks.numeric:Numeric",
+    "pairwise": "evalray.evaluators.judges.pairwise:Pairwise",
     "recall_at_k": "evalray.evaluators.metrics.ranking:RecallAtK",
     "refusal": "evalray.evaluators.judges.traces:RefusalEvaluator",
     "regex": "evalray.evaluators.checks.text:Regex",

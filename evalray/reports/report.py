@@ -7,6 +7,7 @@ from evalray.core.warning import RunWarning
 from evalray.reports.attacks import Attacks, is_attack_run, read_attacks
 from evalray.results.breakdown import Average, Group, average_tasks, break_down
 from evalray.results.metrics import Metric, measure
+from evalray.results.preferences import Preferences, read_preferences
 from evalray.results.statistics import every_entry, further_statistics, statistics
 from evalray.results.suite import Suite, build_suite
 from evalray.results.task_groups import GroupEntry, group_entries
@@ -81,6 +82,7 @@ class Report:
     """Entries under a task's other reducers than its first. `summary` has each key once."""
     task_averages: list[Average] = field(default_factory=list)
     """Only for JSON, where they are among `averages`. People are shown the suite's."""
+    preferences: list[Preferences] = field(default_factory=list)
 
     @property
     def every_entry(self) -> list[SummaryEntry]:
@@ -119,5 +121,6 @@ def build_report(
         task_groups=group_entries(tables.record, summary),
         suite=build_suite(tables.record, summary, view.headlines, further),
         further=further,
+        preferences=read_preferences(tables, view.seed),
         task_averages=average_tasks(tables.record, summary),
     )

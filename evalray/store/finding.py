@@ -19,6 +19,7 @@ _OWN = {
     "spans",
     "steps",
     "batches",
+    "preferences",
     "reads",
     "reruns",
     "workspaces",

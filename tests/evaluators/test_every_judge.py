@@ -103,7 +103,8 @@ def test_no_judge_is_missing_from_these_tests():
     judges = {name for name in EVALUATORS if issubclass(resolve(name, EVALUATORS, "evaluator"), BaseJudge)}
     # The judge of attacks takes another kind of output, and is tested in tests/redteam.
     # Those of context sum up several verdicts, and are tested in test_retrieval.py.
-    assert judges - {"attack_success", "context_precision", "context_recall"} == JUDGES.keys()
+    # The pairwise judge takes two outputs, and is tested in tests/api/test_preferences.py.
+    assert judges - {"attack_success", "context_precision", "context_recall", "pairwise"} == JUDGES.keys()
 
 
 @pytest.mark.parametrize("name", JUDGES)

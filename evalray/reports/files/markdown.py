@@ -10,6 +10,7 @@ from evalray.reports.attacks import Attacks
 from evalray.reports.figures import figure, interval, kind_of, label_counts, shortfalls
 from evalray.reports.files.markdown_text import code, prose, table
 from evalray.reports.gates import gate_place, reuse_sentence, verdict_sentence
+from evalray.reports.preferences import preference_blocks
 from evalray.reports.report import MOST_WARNINGS, Report
 from evalray.reports.terminal.attacks import MOST_ROWS
 from evalray.reports.text import counted, spending
@@ -33,6 +34,7 @@ def render_markdown(report: Report, gates: GateReport | None = None) -> str:
         blocks += [*_scores(report), *_breakdowns(report), *_usage(report.summary)]
     if report.view.cluster_by:
         blocks.append(f"Intervals are clustered by {code(report.view.cluster_by)}.")
+    blocks += preference_blocks(report.preferences)
     blocks += _errors(report)
     if report.attacks:
         blocks += _attacks(report.attacks)

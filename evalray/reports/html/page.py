@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalray.reports import text
+from evalray.reports import preferences, text
 from evalray.reports.html import charts, shell
 from evalray.reports.html.causes import read_causes
 from evalray.reports.html.duels import duels_of_a_file
@@ -72,6 +72,7 @@ def overview(
         "table": charts.suite_table(report.suite, cells),
         "curves": step_plots([run]),
         "check": read_last_check(tables) if gates is None else LastCheck.of(gates, record),
+        "preference_words": preferences,
         "sides": sides,
         "pair": first_pair(sides, cells, baseline),
     }

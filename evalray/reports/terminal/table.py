@@ -23,6 +23,7 @@ from evalray.reports.figures import (
     stated_reducer,
     view_notes,
 )
+from evalray.reports.preferences import preference_lines
 from evalray.reports.report import MOST_WARNINGS, CommonError, Report
 from evalray.reports.suite_words import has_table, is_short
 from evalray.reports.terminal.attacks import attack_lines
@@ -86,6 +87,7 @@ def _cells(report: Report, width: int) -> Iterator[Text]:
 
 
 def closing_lines(report: Report, width: int) -> Iterator[Text]:
+    yield from preference_lines(report.preferences, width)
     if report.errors:
         yield Text("Most common errors", "bold")
         for error in report.errors:

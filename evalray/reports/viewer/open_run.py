@@ -20,6 +20,7 @@ from evalray.results.statistics import current_summary
 from evalray.store.folder import FileGone, Folder
 from evalray.store.index import RowsMoved
 from evalray.store.layout import table_files
+from evalray.store.preferences import judge_folders
 from evalray.store.record import RunRecord, read_record
 from evalray.store.tables import Tables
 
@@ -35,7 +36,8 @@ def version_of(folder: Folder, record: RunRecord) -> str:
     check = b""
     with suppress(FileGone):
         check = folder.read_bytes(CHECK_FILE)
-    return digest(record.model_dump_json(), check.hex(), *files)
+    judges = [version_of(each, read_record(each)) for each in judge_folders(folder).values()]
+    return digest(record.model_dump_json(), check.hex(), *files, *judges)
 
 
 class Snapshot:
