@@ -4,16 +4,15 @@ PYTHON ?= python3
 OFFLINE ?=
 # Further arguments for pytest or the benchmarks, as in `make test ARGS="-k cluster"`.
 ARGS ?=
-# How many processes run the tests. Each starts a Ray cluster of its own. The quick tests often wait.
-JOBS ?= 2
-test: JOBS = 3
+# How many processes run the tests. Each starts a Ray cluster of its own. Tests often wait.
+JOBS ?= 3
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 INSTALL := install --quiet --constraint constraints.txt
 # As pip does. Otherwise, where Python may not write bytecode, each Ray worker compiles all that it imports.
 UV := UV_COMPILE_BYTECODE=1 $(BIN)/uv
-PYTEST = $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile
+PYTEST = $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 DART := .tools/dart
 DART_VERSION := 3.12.1
 SERVERS := .tools/servers

@@ -16,6 +16,16 @@ from tests.support.parts import require
 from tests.support.referee import Referee
 
 ENGINE_CONTRACTS = re.compile(r"tests/(released/|engine/(?!test_(trial|reads|patches|printing)))")
+# The slow tests of these files take minutes. Started last, they would leave the other processes idle.
+LONGEST = (
+    "tests/cluster/test_ray_jobs.py",
+    "tests/engine/test_nodes.py",
+    "tests/compat/lm_eval/",
+    "tests/compat/inspect/",
+    "tests/models/local/",
+    "tests/engine/",
+    "tests/test_install.py",
+)
 
 settings.register_profile(
     "seeded",
@@ -54,6 +64,7 @@ def pytest_collection_modifyitems(items):
         on_ray = engine == "ray" or "ray_cluster" in item.fixturenames
         if on_ray and not ENGINE_CONTRACTS.match(item.nodeid):
             item.add_marker("slow")
+    items.sort(key=lambda item: [not item.nodeid.startswith(path) for path in LONGEST])
 
 
 @pytest.fixture(autouse=True)
