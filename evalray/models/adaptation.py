@@ -28,7 +28,7 @@ _NONE: _Changes = frozenset()
 _learned: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[Hashable, _Changes]] = WeakKeyDictionary()
 
 
-class Adapter:
+class AdaptingSender:
     """Stands in for a model's `send` through all the tries of one call."""
 
     __slots__ = ("_changes", "_name", "_route", "_send")

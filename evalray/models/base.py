@@ -15,7 +15,7 @@ from evalray.core.messages import Message, Reply
 from evalray.core.plan import STEP, Tag
 from evalray.core.scope import Endpoint, current_scope, note
 from evalray.core.secrets import register_secret
-from evalray.models.adaptation import Adapter
+from evalray.models.adaptation import AdaptingSender
 from evalray.models.lifecycle import loaded
 from evalray.models.likelihood import (
     Likelihood,
@@ -199,7 +199,7 @@ class Model(ABC):
         )
         span = chat_span(self.name, request.messages, request.tools, request.settings)
         route = (self.endpoint.url, getattr(self.options, "api", None))
-        return await self._sent(request, Adapter(self.name, route, self.send), span)
+        return await self._sent(request, AdaptingSender(self.name, route, self.send), span)
 
     def generate_sync(
         self, prompt: Prompt, *, tools: Tools = (), schema: Schema | None = None, **settings: Any

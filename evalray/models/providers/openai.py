@@ -101,7 +101,7 @@ class ChatModel(StreamingModel):
         return _OTHER[best.name] if _refused and self._use_of(best, request) in _refused else best
 
     def body_for(self, protocol: Protocol, request: Request) -> dict[str, Any]:
-        """What the protocol has no place for is refused, for the `Adapter` to amend, or gets a warning."""
+        """What the protocol has no place for is refused, for `AdaptingSender` to amend, or gets a warning."""
         body = protocol.body(self._served_name, request, self._renamed)
         if protocol is RESPONSES and (lacking := responses_wire.lacks(request)):
             if amendable := [name for name in lacking if can_do_without(request, name)]:
