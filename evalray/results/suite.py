@@ -96,7 +96,7 @@ def build_suite(
     `reduced` holds the entries under further reducers, each of which adds a column outside the average.
     """
     cells = grouped(record.cells, lambda cell: cell.task)
-    contenders = list(dict.fromkeys((cell.model, cell.variant) for cell in record.cells))
+    contenders = _contenders(record.cells)
     found = _by_column([*entries, *group_entries(record, entries)])
     heads = headlines(record, entries, chosen)
     own = {head.task: found.get((head.task, head.evaluator), {}) for head in heads}
@@ -137,6 +137,14 @@ def part_of(entry: SummaryEntry, cells: Sequence[CellRecord], weight: float = 1)
 
 def is_rate(entry: SummaryEntry) -> bool:
     return entry.binary or entry.reduce != "mean"
+
+
+def _contenders(cells: Sequence[CellRecord]) -> list[_Contender]:
+    """Checkpoints go by step, whatever the order of their launches. Other models keep their places."""
+    keys = dict.fromkeys((cell.model, cell.variant) for cell in cells)
+    steps = {(cell.model, cell.variant): cell.step for cell in cells if cell.step is not None}
+    by_step = iter(sorted(steps, key=steps.__getitem__))
+    return [next(by_step) if key in steps else key for key in keys]
 
 
 def _by_column(entries: Sequence[SummaryEntry]) -> dict[tuple[str, str], dict[_Contender, SummaryEntry]]:

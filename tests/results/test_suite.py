@@ -31,6 +31,16 @@ def averages(found):
     return [row.average and pytest.approx(row.average.mean) for row in found.rows]
 
 
+def test_checkpoints_go_by_step_and_other_models_keep_their_places():
+    steps = {"late": 1000, "rival": None, "early": 20, "first": 0}
+    cells = [cell("a", model, exact=(step or 0) / 1000) for model, step in steps.items()]
+    tags = [{} if step is None else {"step": step} for step in steps.values()]
+    found = suite(*((c.model_copy(update={"tags": t}), e) for (c, e), t in zip(cells, tags, strict=True)))
+
+    shown = [(row.model, row.figures[0].mean) for row in found.rows]
+    assert shown == [("first", 0), ("rival", 0), ("early", 0.02), ("late", 1)]
+
+
 def test_tasks_are_averaged_whatever_their_evaluators_are_called():
     found = suite(cell("a", exact=0.2, f1=0.9), cell("b", choice=0.6))
 
