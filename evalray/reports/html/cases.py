@@ -1,13 +1,15 @@
 """One case as the JSON that the case browser shows, cut to a bounded size."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
+from decimal import Decimal
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from evalray.core.values import as_text, decode, from_json, grouped
+from evalray.core.values import as_text, decode, from_json, grouped, to_json
 from evalray.reports.html.attack_turns import AttackTurn, read_attack
 from evalray.reports.html.turns import ShownTurn, is_conversation, read_turns
 from evalray.reports.text import counted
@@ -91,7 +93,21 @@ def _fields(metadata: Json, prefix: str = "") -> Iterator[tuple[str, str | None]
         if isinstance(value, dict) and value and not any("." in part for part in (name, *value)):
             yield from _fields(value, f"{prefix}{name}.")
         elif value is not None:
-            yield prefix + name, _shown(as_text(value), LONGEST_DETAIL)
+            text = value if isinstance(value, str) else _as_filtered(value)
+            yield prefix + name, _shown(text, LONGEST_DETAIL)
+
+
+def _as_filtered(value: Any) -> str:
+    """JSON as DuckDB writes it, since that is the text of a group and of the viewer's filter."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_filtered, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{to_json(key)}:{_as_filtered(each)}" for key, each in value.items()) + "}"
+    if not isinstance(value, float) or "e" not in repr(value):
+        return to_json(value)
+    if 1e-6 <= abs(value) < 1e21:
+        return format(Decimal(repr(value)), "f" if abs(value) < 1 else ".1f")
+    return re.sub(r"e\+?(-?)0*", r"e\1", repr(value))
 
 
 def _verdicts(row: Json, scores: list[Json]) -> Json:

@@ -52,7 +52,11 @@ def mixed():
 
     cases = [{"id": str(n), "input": [{"role": "user", "content": f"Über\u2013{n}?"}]} for n in range(5)]
     evalray.evaluate([brief, wordy], cases, [Cost(), both], out="mixed", engine="inline", epochs=2)
-    others = [{"id": str(n), "input": f"Other {n}"} for n in (9, 0, 3)]
+    rates = {9: 1e-5, 0: 1e-7, 3: 1e16}
+    others = [
+        {"id": str(n), "input": f"Other {n}", "rate": rate, "tags": [f"t{n}", 1.0, {"rate": rate}]}
+        for n, rate in rates.items()
+    ]
     evalray.evaluate(third, others, [both], out="mixed", engine="inline", add=True)
 
 
@@ -85,6 +89,12 @@ QUERIES = {
         ),
         *({"kind": "flip"}, {"kind": "error", "cell": 0}, {"search": "über-2 dear"}, {"search": "price"}),
         {"search": "dear", "evaluator": "both.long"},
+        *({"key": "tags.0", "value": "t9"}, {"key": "tags.1", "value": "1.0"}, {"key": "tags.0"}),
+        *({"key": "tags.length"}, {"key": "tags.2", "value": '{"rate":0.00001}'}),
+        *(
+            {"key": key, "value": value}
+            for key, value in product(("rate", "tags.2.rate"), ("0.00001", "1e-7", "10000000000000000.0"))
+        ),
     ],
 }
 

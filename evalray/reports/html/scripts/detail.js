@@ -6,7 +6,7 @@ const detail = byId("detail");
 function metadata(fields, { state }) {
   const isShort = ([, value]) => value.length <= LONGEST_CHIP;
   const link = ([key, value]) => withAttributes(
-    part(`field ${key}`, el("a", "chip", el("span", "note", `${key} `), value)),
+    part(`field ${key}`, el("a", "chip", el("span", "note", `${key} `), value || '""')),
     { href: addressOf({ ...state, ...without([...PLACE, "page"]), key, value }), title: "List the cases with this value" },
   );
   const long = fields.filter((field) => !isShort(field));

@@ -14,12 +14,30 @@ function hasCause(outcome, { cause, evaluator }) {
   return [outcome, ...scoresOf(outcome, evaluator)].some((each) => each.cause === cause);
 }
 
+/** Numbers keep their spelling, so that 1.0 is not 1. Text that is not JSON has nothing within it. */
+function parsedField(text) {
+  try {
+    return JSON.parse(text, (_, value, raw) => (raw && typeof value === "number" ? JSON.rawJSON(raw.source) : value));
+  } catch {
+    return undefined;
+  }
+}
+
+/** A list is held whole, so a key such as `tags.0` is looked up within it. */
+function fieldOf(fields, key) {
+  const [name, text] = fields.find(([own]) => own === key) ?? fields.find(([own]) => key.startsWith(`${own}.`)) ?? [];
+  if (name === undefined || name === key) return text;
+  const within = (value, step) => (value && Object.keys(value).includes(step) && typeof value === "object" ? value[step] : undefined);
+  const found = key.slice(name.length + 1).split(".").reduce(within, parsedField(text)) ?? undefined;
+  return typeof found === "string" ? found : JSON.stringify(found);
+}
+
 function meets(item, outcomes, query, words) {
   const { evaluator, key, value, cause } = query;
   const pair = pairOf(query);
   if (!outcomes.length) return false;
   if (evaluator && !outcomes.some((outcome) => scoresOf(outcome, evaluator).length)) return false;
-  if (key !== undefined && item.metadata?.find(([name]) => name === key)?.[1] !== value) return false;
+  if (key !== undefined && fieldOf(item.metadata ?? [], key) !== value) return false;
   if (cause && !outcomes.some((outcome) => hasCause(outcome, query))) return false;
   if (pair && !loses(item, pair, evaluator)) return false;
   if (!words.length) return true;
