@@ -51,26 +51,39 @@ CREATE VIEW planned_outcomes AS
     WHERE o.epoch < c.epochs;
 """
 
+
+def _keep_first(table: str, key: str, order: str) -> str:
+    """Few keys have several rows, and sorting only those takes a fraction of the time and memory."""
+    return f"""DELETE FROM {table} WHERE rowid IN (
+        SELECT rowid FROM {table} SEMI JOIN (SELECT {key} FROM {table} GROUP BY ALL HAVING count(*) > 1) USING ({key})
+        QUALIFY 1 < row_number() OVER (PARTITION BY {key} ORDER BY {order}))"""
+
+
 # `place` and `file` come last in each order, so they only choose among copies of one row.
-_CURRENT = """
+_BEST_OUTCOME = "version DESC NULLS FIRST, status <> 'ok', launch DESC, outcome_id, place, file DESC"
+_BEST_SCORE = "status = 'error', launch DESC, status, place, file DESC"
+_CURRENT = f"""
 CREATE OR REPLACE TABLE current_outcomes AS
     SELECT file, file_row, outcome_id, cell, epoch, chunk, chunk_row, case_id, status, error_type, launch,
-           planned_position AS position, position IS DISTINCT FROM planned_position AS moved, is_earlier
+           planned_position AS position, position IS DISTINCT FROM planned_position AS moved, is_earlier,
+           version, place
     FROM (SELECT * FROM planned_outcomes WHERE matches) o
     ANTI JOIN reruns r ON r.task = o.task AND r.model = o.model AND r.variant = o.variant
         AND r.case_id = o.case_id AND r.epoch = o.epoch AND r.case_fingerprint = o.case_fingerprint
-        AND r.launch > o.launch AND r.cell_fingerprint IN (o.cell_fingerprint, o.fingerprint)
-    QUALIFY 1 = row_number() OVER (PARTITION BY cell, planned_position, epoch
-        ORDER BY version DESC NULLS FIRST, status <> 'ok', launch DESC, outcome_id, place, file DESC);
+        AND r.launch > o.launch AND r.cell_fingerprint IN (o.cell_fingerprint, o.fingerprint);
+{_keep_first("current_outcomes", "cell, position, epoch", _BEST_OUTCOME)};
+ALTER TABLE current_outcomes DROP version;
+ALTER TABLE current_outcomes DROP place;
 CREATE OR REPLACE TABLE current_scores AS
     SELECT s.file, s.file_row, s.outcome_id, s.evaluator, s.evaluator_fingerprint, s.status, s.launch,
-           s.error_type, s.passed, e.slot
+           s.error_type, s.passed, e.slot, s.place, o.rowid AS outcome
     FROM scores s
     JOIN current_outcomes o USING (outcome_id)
     JOIN evaluators e ON e.cell = o.cell AND e.name = s.evaluator AND e.fingerprint = s.evaluator_fingerprint
-    WHERE s.launch >= e.floor
-    QUALIFY 1 = row_number() OVER (PARTITION BY o.file, o.file_row, e.slot
-        ORDER BY s.status = 'error', s.launch DESC, s.status, s.place, s.file DESC);
+    WHERE s.launch >= e.floor;
+{_keep_first("current_scores", "outcome, slot", _BEST_SCORE)};
+ALTER TABLE current_scores DROP place;
+ALTER TABLE current_scores DROP outcome;
 CREATE OR REPLACE TABLE current_spans AS
     SELECT * FROM spans SEMI JOIN current_outcomes USING (outcome_id)
     QUALIFY 1 = row_number() OVER (PARTITION BY outcome_id, trace_id, span_id ORDER BY place, file DESC);
@@ -163,16 +176,26 @@ class Index:
             QUALIFY 1 = row_number() OVER (PARTITION BY {identity}
                 ORDER BY place <> {FileKind.SUPERSEDED.value}, file DESC)""")
 
-    def identities(self, selection: Selection) -> list[tuple[Any, ...]]:
-        """What the selected rows are, even if their file has gone."""
-        table = selection.file.table
+    def identities(self, selections: list[Selection]) -> pa.Table:
+        """What the selected rows of one table are, and outcomes' `position`, even if their files have gone."""
+        table = selections[0].file.table
         # Another thread may be refreshing the index.
-        number = next((number for number, file in self.files.copy().items() if file == selection.file), -1)
-        query = f"SELECT {', '.join(IDENTITY[table])} FROM {table} WHERE file = {number} ORDER BY file_row"
-        found = self.db.cursor().execute(query).fetchall()
-        if not found:
+        numbers = {file: number for number, file in self.files.copy().items()}
+        places = {
+            "file": np.repeat(
+                [numbers.get(s.file, -1) for s in selections], [len(s.rows) for s in selections]
+            ),
+            "file_row": np.concatenate([each.rows for each in selections]),
+        }
+        if positions := [each.positions for each in selections if each.positions is not None]:
+            places["position"] = np.concatenate(positions)
+        with self.db.cursor() as db:
+            db.register("places", pa.table(places))
+            query = f"SELECT {', '.join(IDENTITY[table])}, places.* FROM {table} JOIN places USING (file, file_row)"
+            found = db.sql(query).to_arrow_table()
+        if len(found) < len(places["file"]):
             raise RowsMoved.of(self.folder)
-        return [found[row] for row in selection.rows]
+        return found.drop_columns(["file", "file_row"])
 
     def spent(self) -> tuple[int, float]:
         paid = " UNION ALL BY NAME ".join(

@@ -14,7 +14,8 @@ from evalray.core.errors import UsageError
 from evalray.store import database, named
 from evalray.store.folder import DamagedFile, FileGone, Folder
 from evalray.store.index import Index, RowsMoved
-from evalray.store.layout import IDENTITY, TableFile, files_in, identities, table_files
+from evalray.store.layout import TableFile, files_in
+from evalray.store.moved import scan_moved
 from evalray.store.parallel import for_each, overlapped
 from evalray.store.record import RunRecord, read_record
 from evalray.store.schema import NAMED, SCHEMAS
@@ -24,9 +25,9 @@ from evalray.store.streams import STREAMS_ARE_LARGE, Stream, streaming
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_MOST_SEARCHES = 5
 _SPREAD_ROWS = 8192
-_Lost = dict[tuple[Any, ...], int | None]
+# The viewer holds a refreshed index for as long as a run is open. Each thread needs its share of the memory.
+_REFRESHED_LIMITS = "SET memory_limit = '280MB'; SET threads = 2"
 
 
 class Tables:
@@ -48,6 +49,7 @@ class Tables:
         self._damaged: list[str] = []
         self._has_passed_index = False
         self._follows_launches = True
+        self._keys: dict[tuple[TableFile, str], pa.ChunkedArray] = {}
 
     def refreshed(self) -> "Tables":
         """The rows as they stand now. Of a running run, only the files that are new are read.
@@ -57,6 +59,9 @@ class Tables:
         later = Tables(self.folder)
         # An index is passed on once, since a refresh that failed may have left it without some rows.
         index, self._has_passed_index = None if self._has_passed_index else self._index, True
+        if index is None and later.stored.status != "finished":
+            index = Index(self.folder)
+            index.db.execute(_REFRESHED_LIMITS)
         later._resolve(index)
         self._follows_launches = later._follows_launches = False
         return later
@@ -106,25 +111,30 @@ class Tables:
     def matching(
         self, name: str, column: str, values: Sequence[str], columns: Sequence[str] | None = None
     ) -> Iterator[pa.RecordBatch]:
-        """The rows with one of `values` in `column`. Of the other columns, little else is read."""
+        """The rows with one of `values` in `column`. Of the other columns, little else is read.
+
+        Tables from `refreshed` keep that column in memory, since they are opened to be asked many times.
+        """
         import pyarrow.compute as pc
 
         self._prepare()
         wanted, chosen = pa.array(values, pa.string()), _schema(name, columns).names
         read, threads = list(dict.fromkeys([*chosen, column])), self.folder.scanners
 
-        def hits(keys: Iterator[pa.Table]) -> Any:
-            return np.flatnonzero(
-                np.concatenate([pc.is_in(each[column], wanted).to_numpy() for each in keys])
-            )
+        def hits(file: TableFile, scan: Iterator[pa.Table]) -> Any:
+            if (keys := self._keys.get((file, column))) is None:
+                keys = pa.chunked_array([pa.concat_tables(scan)[column].combine_chunks()])
+                if not self._follows_launches:
+                    self._keys[file, column] = keys
+            return np.flatnonzero(pc.is_in(keys, wanted).to_numpy())
 
         def narrowed(selection: Selection) -> Selection:
             with suppress(FileGone):  # Its rows will be searched for whole.
-                return selection.part(hits(selection.scan(self.folder, [column])))
+                return selection.part(hits(selection.file, selection.scan(self.folder, [column])))
             return selection
 
         def published(file: TableFile) -> Iterator[pa.Table]:
-            rows = hits(self._scan_published(file, [column]))
+            rows = hits(file, self._scan_published(file, [column]))
             return self._scan_published(file, read, rows) if len(rows) else iter(())
 
         if name == "scores" and self._spread_file():
@@ -231,7 +241,7 @@ class Tables:
         self, name: str, columns: list[str], chosen: Iterable[Selection]
     ) -> Iterator[pa.Table]:
         assert self._index is not None
-        lost: _Lost = {}
+        lost = []
         for selection in chosen:
             done = 0
             try:
@@ -239,45 +249,16 @@ class Tables:
                     yield table
                     done += len(table)
             except FileGone:
-                keys, positions = self._index.identities(selection), selection.positions
-                for n in range(done, len(keys)):
-                    lost[keys[n]] = None if positions is None else positions[n]
-        yield from self._search(name, columns, lost)
+                lost.append(selection.part(np.arange(done, len(selection.rows))))
+        if lost:
+            known = set(self._index.row_counts.copy())
+            yield from scan_moved(self.folder, name, columns, self._index.identities(lost), known)
 
     def _scan_published(self, file: TableFile, columns: list[str], rows: Any = None) -> Iterator[pa.Table]:
         try:
             yield from self.folder.scan(file.path, rows, columns)
         except DamagedFile as error:
             raise DamagedFile(f"{error} Run the command that made this run again to redo its work.") from None
-
-    def _search(self, name: str, columns: list[str], lost: _Lost) -> Iterator[pa.Table]:
-        """Finds rows that a live writer has merged into other files. `lost` gives outcomes' positions."""
-        known = set(self._index.row_counts) if self._index else set()
-        for _ in range(_MOST_SEARCHES):
-            if not lost:
-                return
-            files = [file for file in table_files(self.folder) if file.table == name]
-            for file in sorted(files, key=known.__contains__):
-                try:
-                    yield from self._claim(file, columns, lost)
-                except (FileGone, DamagedFile):
-                    continue
-        if lost:
-            raise RowsMoved.of(self.folder)
-
-    def _claim(self, file: TableFile, columns: list[str], lost: _Lost) -> Iterator[pa.Table]:
-        if not lost:
-            return
-        keys = self.folder.read_table(file.path, IDENTITY[file.table])
-        found = {key: row for row, key in enumerate(identities(file.table, keys)) if key in lost}
-        order = sorted(found, key=found.__getitem__)
-        rows = np.array([found[key] for key in order], dtype=np.int64)
-        positions = np.array([lost[key] for key in order]) if file.table == "outcomes" else None
-        unread = iter(order)
-        for table in Selection(file, rows, positions).scan(self.folder, columns):
-            yield table
-            for _ in range(len(table)):
-                del lost[next(unread)]
 
     def _dataset(self, name: str) -> Any:
         """Unlike a stream, a dataset lets DuckDB read only the columns that a query names."""
