@@ -64,7 +64,7 @@ class _Viewer:
     async def run(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]
         run = await self._on("quick", lambda: self._catalog.run(name))
-        _unless_held(request, (await self._on("quick", run.refresh)).version)
+        _unless_held(request, (await self._on("quick", run.latest)).version)
 
         def draw(now: Snapshot) -> web.Response:
             return _page(

@@ -54,15 +54,14 @@ class Catalog:
         name, folder = named
         try:
             record = read_record(folder)
-            version = version_of(folder, record)
+            now = self.run(name).latest() if record.status == "running" else None
+            version = now.version if now else version_of(folder, record)
         except EvalrayError as error:
             return "", StoredRun(name=name, folder=folder, problem=str(error))
         known = self._listed.get(name)
         if known and known[0] == version and not known[1].problem:
             return known
-        if record.status != "running":
-            return version, read_run(name, folder)
-        return version, read_run(name, folder, lambda _: self.run(name).refresh().tables)
+        return version, read_run(name, folder, lambda _: now.tables) if now else read_run(name, folder)
 
     def _find(self) -> dict[str, Folder]:
         found = {}

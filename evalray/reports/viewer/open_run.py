@@ -1,12 +1,15 @@
 """A run that the viewer has open: its rows at one moment, and what has been worked out from them."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import duckdb
 
+from evalray.core.errors import EvalrayError
 from evalray.core.values import digest
 from evalray.reports.html import served
 from evalray.reports.html.case_query import CasePage, CaseQuery
@@ -28,6 +31,10 @@ T = TypeVar("T")
 
 _KEPT_CHARACTERS = 4_000_000
 _MOST_READINGS = 3
+PATIENCE_SECONDS = 1.0
+# A large run takes a while to read, and its writer may need the same processors.
+_RESTS_PER_REFRESH = 3
+_LONGEST_REST_SECONDS = 60
 
 
 def version_of(folder: Folder, record: RunRecord) -> str:
@@ -56,6 +63,13 @@ class Snapshot:
         )
         return report
 
+    def take_over(self, earlier: "Snapshot") -> None:
+        """Makes what readers have asked of `earlier`, so that they need not wait for it again."""
+        if "report" in earlier._made:
+            self.report()
+        if "cases" in earlier._made:
+            self.cases(CaseQuery())
+
     def part(self, query: Mapping[str, str]) -> str:
         key = frozenset(query.items())
         return self._parts.get(key, lambda: served.render_part(self.tables, self.report(), query))
@@ -74,11 +88,39 @@ class OpenRun:
         self._record = read_record(folder)
         self._snapshot: Snapshot | None = None
         self._refreshing = threading.Lock()
+        self._background = ThreadPoolExecutor(1, "evalray-view-refresh")
+        self._starting = threading.Lock()
+        self._started: Future[None] | None = None
+        self._rests_until = 0.0
 
     @property
     def rows(self) -> int:
         """How many it will have, which is what its memory grows with."""
         return sum(c.cases * c.epochs * (1 + len(c.evaluators)) for c in self._record.cells)
+
+    def latest(self) -> Snapshot:
+        """As `refresh`, if that is quick. A slow one goes on behind, and meanwhile the snapshot before is given."""
+        if self._snapshot is None:
+            return self.refresh()
+        with self._starting:
+            earlier = self._started
+            is_due = earlier is None or (earlier.done() and time.monotonic() >= self._rests_until)
+            if is_due:
+                self._started = self._background.submit(self._refresh_and_rest)
+            started = self._started
+        assert started is not None
+        wait([started], PATIENCE_SECONDS if is_due else 0)
+        if started.done():
+            started.result()
+        return self._snapshot
+
+    def _refresh_and_rest(self) -> None:
+        began = time.monotonic()
+        try:
+            self.refresh()
+        finally:
+            if (took := time.monotonic() - began) > PATIENCE_SECONDS:
+                self._rests_until = time.monotonic() + min(_RESTS_PER_REFRESH * took, _LONGEST_REST_SECONDS)
 
     def refresh(self) -> Snapshot:
         """Catches up with the folder. Meanwhile `read` answers from the snapshot before."""
@@ -89,11 +131,15 @@ class OpenRun:
             if earlier is not None and earlier.version == version:
                 return earlier
             tables = earlier.tables if earlier else Tables(self._folder, self._record)
-            self._snapshot = Snapshot(tables.refreshed(), version)
-            return self._snapshot
+            later = Snapshot(tables.refreshed(), version)
+            if earlier is not None:
+                with suppress(EvalrayError, duckdb.Error):  # The reader who asks for it is told.
+                    later.take_over(earlier)
+            self._snapshot = later
+            return later
 
     def read(self, answer: Callable[[Snapshot], T]) -> T:
-        """From the rows that the run's page was last drawn from, unless a writer has moved them since."""
+        """From the rows of the last refresh, unless a writer has moved them since."""
         snapshot = self._snapshot or self.refresh()
         for _ in range(_MOST_READINGS - 1):
             # DuckDB raises its own error when a file that it scans has gone.

@@ -33,6 +33,9 @@ class Recent(Generic[T]):
         self._trim()
         return value
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._held
+
     def _trim(self) -> None:
         with self._lock:
             weights = {key: self._weigh(each.result()) for key, each in self._held.items() if each.done()}

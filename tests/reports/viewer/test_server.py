@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from evalray.cli.main import cli
 from evalray.reports.html import routes
-from evalray.reports.viewer import catalog
+from evalray.reports.viewer import catalog, open_run
 from evalray.reports.viewer.case_index import CaseIndex
 from evalray.store.folder import Folder
 from evalray.store.index import Index
@@ -41,6 +41,11 @@ def viewer(runs):
 
 def ids(page):
     return [row["id"] for row in page["rows"]]
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    monkeypatch.setattr(open_run, "PATIENCE_SECONDS", 600)
 
 
 def test_every_page_is_served_and_nothing_is_written(runs, viewer):
@@ -182,6 +187,25 @@ def test_a_running_run_keeps_one_index_and_its_pages_change_only_when_it_does(mo
         Launch(cases={"c99": "q", **numbered(3)}).run("runs/r")
         listed = viewer.json("/runs/r/cases", order="dataset")["rows"]
         assert [(row["id"], row["preview"]) for row in listed][:2] == [("c99", "q"), ("c0", "q0")]
+
+
+def test_pages_and_cases_come_from_the_earlier_rows_while_a_refresh_is_slow(monkeypatch):
+    released, refresh = threading.Event(), Index.refresh
+    with running(Launch(cases=numbered(11), commit_rows=5), "runs/r") as advance, viewing("runs") as viewer:
+        advance()
+        tags = {path: {"If-None-Match": viewer.get(path).headers["ETag"]} for path in ("/", "/runs/r/")}
+        advance()
+        monkeypatch.setattr(open_run, "PATIENCE_SECONDS", 0)
+        monkeypatch.setattr(Index, "refresh", lambda index: released.wait() and refresh(index))
+        try:
+            assert [viewer.get(*each).status for each in tags.items()] == [304, 304]
+            assert viewer.get("/runs/r/").status == 200
+            assert viewer.json("/runs/r/cases")["counts"]["all"] == 5
+        finally:
+            released.set()
+        while viewer.get("/runs/r/", tags["/runs/r/"]).status == 304:
+            pass
+        assert viewer.json("/runs/r/cases")["counts"]["all"] == 10
 
 
 def test_only_the_runs_last_read_stay_open(runs, monkeypatch):
