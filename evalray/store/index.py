@@ -54,8 +54,9 @@ CREATE VIEW planned_outcomes AS
 
 def _keep_first(table: str, key: str, order: str) -> str:
     """Few keys have several rows, and sorting only those takes a fraction of the time and memory."""
+    repeated = f"SELECT {key} FROM {table} GROUP BY ALL HAVING count(*) > 1"
     return f"""DELETE FROM {table} WHERE rowid IN (
-        SELECT rowid FROM {table} SEMI JOIN (SELECT {key} FROM {table} GROUP BY ALL HAVING count(*) > 1) USING ({key})
+        SELECT rowid FROM {table} SEMI JOIN ({repeated}) USING ({key})
         QUALIFY 1 < row_number() OVER (PARTITION BY {key} ORDER BY {order}))"""
 
 
@@ -177,7 +178,7 @@ class Index:
                 ORDER BY place <> {FileKind.SUPERSEDED.value}, file DESC)""")
 
     def identities(self, selections: list[Selection]) -> pa.Table:
-        """What the selected rows of one table are, and outcomes' `position`, even if their files have gone."""
+        """Of some rows of one table, with outcomes' `position`, even if their files have gone."""
         table = selections[0].file.table
         # Another thread may be refreshing the index.
         numbers = {file: number for number, file in self.files.copy().items()}
@@ -191,7 +192,8 @@ class Index:
             places["position"] = np.concatenate(positions)
         with self.db.cursor() as db:
             db.register("places", pa.table(places))
-            query = f"SELECT {', '.join(IDENTITY[table])}, places.* FROM {table} JOIN places USING (file, file_row)"
+            identity = ", ".join(IDENTITY[table])
+            query = f"SELECT {identity}, places.* FROM {table} JOIN places USING (file, file_row)"
             found = db.sql(query).to_arrow_table()
         if len(found) < len(places["file"]):
             raise RowsMoved.of(self.folder)

@@ -18,7 +18,7 @@ _MOST_SEARCHES = 5
 def scan_moved(
     folder: Folder, table: str, columns: list[str], lost: pa.Table, known: Container[TableFile]
 ) -> Iterator[pa.Table]:
-    """`lost` has the rows' identities, and outcomes' `position`. Files that are not `known` are tried first."""
+    """`lost` has the rows' identities, and outcomes' `position`. Files not yet `known` are tried first."""
     is_lost = np.ones(len(lost), bool)
     positions = lost["position"].to_numpy() if table == "outcomes" else None
     lost = lost.append_column("wanted", pa.array(np.arange(len(lost))))

@@ -99,7 +99,7 @@ class OpenRun:
         return sum(c.cases * c.epochs * (1 + len(c.evaluators)) for c in self._record.cells)
 
     def latest(self) -> Snapshot:
-        """As `refresh`, if that is quick. A slow one goes on behind, and meanwhile the snapshot before is given."""
+        """As `refresh`, if that is quick. A slow one goes on behind, and this gives the snapshot before."""
         if self._snapshot is None:
             return self.refresh()
         with self._starting:
