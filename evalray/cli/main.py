@@ -29,6 +29,7 @@ from evalray.cli.view import view
 from evalray.cli.workflows import workflows
 from evalray.core import heap
 from evalray.core.errors import EvalrayError, RunUnfinished, UsageError, stopped_message, way_on
+from evalray.store.database import interrupts_restored
 
 
 class _Commands(click.Group):
@@ -41,7 +42,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         wording = way_on.set(partial(how_to_go_on, ctx, when=", once that is dealt with"))
         try:
-            return super().invoke(ctx)
+            with interrupts_restored():
+                return super().invoke(ctx)
         except KeyboardInterrupt as interrupt:
             say("Interrupted." + how_to_go_on(ctx, getattr(interrupt, "path", "")))
             ctx.exit(INTERRUPTED)

@@ -67,7 +67,7 @@ def take_snapshot(source: Source, folder: Path) -> DatasetSnapshot:
                 **dict(zip(VALUE_COLUMNS, zip(*values, strict=True), strict=True)),
             }
             table = pa.table(columns, schema=CASES)
-            chunks.append(_write(table, folder / f"{len(chunks):06}.parquet"))
+            chunks.append(write_chunk(table, folder / f"{len(chunks):06}.parquet"))
             rows += len(cases)
     if not rows:
         raise DatasetError(f"{describe(source)}: there are no rows. A dataset needs at least one case.")
@@ -100,7 +100,7 @@ def _batches(source: Source, normaliser: Normaliser) -> Iterator[tuple[list[Norm
         yield cases, places
 
 
-def _write(table: pa.Table, path: Path) -> Chunk:
+def write_chunk(table: pa.Table, path: Path) -> Chunk:
     rows = max(1, min(ROW_GROUP_ROWS, len(table) * ROW_GROUP_BYTES // table.nbytes))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

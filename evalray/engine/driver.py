@@ -2,7 +2,7 @@
 
 import asyncio
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,13 +13,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evalray.core.errors import Interrupted, RunUnfinished, StoreError
+from evalray.core.errors import Interrupted, RunUnfinished, StoreError, UsageError
 from evalray.core.evaluator import Evaluator
 from evalray.core.git import git_state
 from evalray.core.options import new_out
 from evalray.core.plan import Plan, Policy
 from evalray.core.progress import Observer
-from evalray.core.steering import Steering
 from evalray.engine.chosen import choice_of, chosen_notes, left_out
 from evalray.engine.estimates import Estimate, estimates
 from evalray.engine.figures import settle_figures
@@ -29,12 +28,15 @@ from evalray.engine.launch import launch, raise_if_set
 from evalray.engine.packing import Packer
 from evalray.engine.ray.cluster import is_joined
 from evalray.engine.records import Recorder, aggregates, group_records, reuse_notes
-from evalray.engine.scoring import Revision, chosen_tasks
+from evalray.engine.scoring import Revision, chosen_tasks, standing_decision
 from evalray.engine.signals import termination_as_interrupt
+from evalray.engine.steered.run import RunSteering, SteeredRun
 from evalray.engine.trial.trial import trial
 from evalray.store.batches import Ledger
+from evalray.store.database import interrupts_restored
 from evalray.store.folder import Folder
-from evalray.store.record import CellRecord, RunRecord, Stopping, read_record
+from evalray.store.pending import Pending
+from evalray.store.record import CellRecord, RunRecord, read_record
 from evalray.store.tables import Tables
 from evalray.store.writer import RunWriter
 
@@ -64,15 +66,18 @@ def execute(
     plan: Plan,
     observer: Observer,
     interrupt: Event | None = None,
-    steering: Steering[Folder, RunRecord, Stopping] | None = None,
+    steering: RunSteering | None = None,
 ) -> str:
     """Does what the plan's folder still lacks, and returns the folder's path.
 
-    The run is then finished, unless only some cases were chosen and others have no outcome.
+    The run is then finished, unless only some cases were chosen and others have no outcome. With a
+    `steering`, it is finished as soon as that is settled.
 
     Setting `interrupt` stands for Ctrl-C, which reaches no thread but the main one.
     """
     policy = plan.policy
+    if steering and (policy.case_ids or policy.failed):
+        raise UsageError("--until takes cases in a random order, so it cannot go with --case or --failed.")
     folder = Folder(policy.out or new_out())
     plan = with_placed_models(plan)
     recorder = Recorder(folder)
@@ -88,6 +93,11 @@ def execute(
                 writer.add_cases(snapshot, other_machines=other_machines)
             scratch.cleanup()  # now, since a driver that is killed could not
             growth = grow(writer, cells, group_records(plan.groups), policy)
+            steered = None
+            if steering:
+                planned = {"cells": growth.cells, "groups": growth.groups}
+                record = (writer.previous or RunRecord()).model_copy(update=planned)
+                steered = SteeredRun(steering, writer, record, cells, observer.note)
             commit, dirty = git_state()
             writer.begin(
                 growth.cells,
@@ -97,9 +107,13 @@ def execute(
                 tags=policy.tags,
                 git_commit=commit,
                 git_dirty=dirty,
+                stopping=steered and steered.stopping(),
             )
             recorder.readers.save(folder)
-            look = partial(writer.pending, wanted={c.key: [e.name for e in c.evaluators] for c in cells})
+            wanted = {cell.key: [each.name for each in cell.evaluators] for cell in cells}
+            look: Callable[[], Pending] = partial(writer.pending, wanted=wanted, scored=steered is not None)
+            if steered:
+                look = steered.finder(look)
             pending = look()
             if choice:
                 for note in chosen_notes(cells, pending):
@@ -125,7 +139,9 @@ def execute(
             spec = packer.worker_spec(writer, cell_specs, pending.cells)
             evaluators = {cell.key: cell.evaluators for cell in plan.cells}
             with trial(cells, [*evaluators.values()], policy, writer, observer.note):
-                launch(spec, policy, writer, observer, pending, look, resources, interrupt)
+                launch(spec, policy, writer, observer, pending, look, resources, interrupt, steered)
+            if steered:
+                writer.record_stopping(steered.stopping())
             if choice and (lacking := left_out(cells, pending)):
                 writer.end_choice(
                     f"Only the chosen cases were run. Outcomes still missing: {lacking:,}. "
@@ -133,7 +149,7 @@ def execute(
                 )
                 return folder.uri
             settle = partial(settle_figures, evaluators=evaluators)
-            code, complete = aggregates(evaluators), not (choice or growth.keeps_any)
+            code, complete = aggregates(evaluators), not (choice or growth.keeps_any or steered)
             writer.finish(prune=policy.prune, complete=complete, aggregates=code, settle=settle)
     return folder.uri
 
@@ -159,17 +175,22 @@ def rescore(
         chosen, (every, aside) = chosen_tasks(previous, revision.tasks), revision.applied(previous, records)
         cells = [cell for cell in every if cell.task in chosen]
         wanted = {cell.key: [record.name for record in records] for cell in cells}
-        writer.begin(
-            every, rerun_evaluators=wanted if policy.rerun else {}, tags=policy.tags, set_aside=aside
-        )
+        stopping = standing_decision(previous, cells, records, rerun=policy.rerun)
+        again = wanted if policy.rerun else {}
+        writer.begin(every, rerun_evaluators=again, tags=policy.tags, set_aside=aside, stopping=stopping)
         recorder.readers.save(folder)
         look = partial(writer.pending, tasks=False, wanted=wanted, sample=sample, seed=seed)
         pending, packer = look(), Packer(recorder, policy)
         spec = packer.worker_spec(writer, [packer.cell(cell, evaluators) for cell in cells], pending.cells)
         with trial(cells, [evaluators] * len(cells), policy, writer, observer.note):
             done = launch(spec, policy, writer, observer, pending, look)
-        if previous.status != "finished" and _plan_has_work(writer, every):
-            writer.abandon(previous.stop_reason or "The run's own command has work left.")
+        is_settled = stopping is not None and stopping.decision is not None
+        was_whole = previous.status == "finished" and stopping == previous.stopping
+        if not (is_settled or was_whole) and _plan_has_work(writer, every):
+            reason = "The run's own command has work left."
+            if stopping != previous.stopping:
+                reason = f"The scores by which it stopped early have been replaced. {reason}"
+            writer.abandon(previous.stop_reason or reason)
         else:
             of_cells = dict.fromkeys(wanted, evaluators)
             settle = partial(settle_figures, evaluators=of_cells)
@@ -207,7 +228,8 @@ def _writing(folder: Folder, observer: Observer) -> Iterator[RunWriter]:
     """Whatever stops a run that has begun carries the path at which it can go on."""
     with RunWriter(folder, observer.note) as writer:
         try:
-            yield writer
+            with interrupts_restored():
+                yield writer
         except KeyboardInterrupt:
             writer.abandon("The run was interrupted.")
             raise Interrupted(folder.uri) from None

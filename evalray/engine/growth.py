@@ -45,7 +45,7 @@ def grow(writer: RunWriter, named: list[CellRecord], groups: list[GroupRecord], 
     # One with no outcome at all, as after a misspelt model, is named only as it leaves.
     begun = (cell for cell in others if cell.key in present or counts.get(cell.key))
     partial = [cell for cell in begun if counts.get(cell.key) != cell.cases * cell.epochs]
-    notes = [*_partial_notes(partial, policy), *_lost_steps(named, previous)]
+    notes = [*_partial_notes(partial, previous, policy), *_lost_steps(named, previous)]
     if not policy.add:
         return Growth(named, groups, [*_set_aside_notes(whole, policy), *notes])
     unscored = [cell for cell in whole if standings[cell.key].scores_missing]
@@ -127,10 +127,11 @@ def _set_aside_notes(cells: list[CellRecord], policy: Policy) -> Iterator[str]:
         )
 
 
-def _partial_notes(cells: list[CellRecord], policy: Policy) -> Iterator[str]:
+def _partial_notes(cells: list[CellRecord], previous: RunRecord, policy: Policy) -> Iterator[str]:
     if cells:
         fate = "--prune deletes what they have" if policy.prune else "Name them again to finish them"
-        yield f"Set aside, as they are unfinished and not named here: {_listed(cells)}. {fate}."
+        state = "were stopped early and are" if previous.stopping else "are unfinished and"
+        yield f"Set aside, as they {state} not named here: {_listed(cells)}. {fate}."
 
 
 def _listed(cells: Iterable[CellRecord]) -> str:

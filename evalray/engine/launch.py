@@ -20,6 +20,7 @@ from evalray.engine.monitor import Monitor
 from evalray.engine.ray.cluster import connect, is_dead, is_joined, watched
 from evalray.engine.signals import termination_as_interrupt
 from evalray.engine.spec import Resources, ValueNotSent, WorkerSpec, as_resources
+from evalray.engine.steered.run import SteeredRun
 from evalray.engine.units import PipelineSpec, cut_units, default_actors, judge_actors, unit_size
 from evalray.store.pending import Pending
 from evalray.store.writer import RunWriter
@@ -37,9 +38,11 @@ def launch(
     look_again: Callable[[], Pending],
     resources: Sequence[Mapping[str, float]] = (),
     interrupt: Event | None = None,
+    steered: SteeredRun | None = None,
 ) -> LaunchProgress:
     """Returns what was done, or raises why it was not. `resources` has an entry for each cell with a task."""
-    attempt = partial(_launch, spec, policy, writer, observer, look_again, resources, interrupt)
+    spec = replace(spec, steered=steered is not None)
+    attempt = partial(_launch, spec, policy, writer, observer, look_again, resources, interrupt, steered)
     if policy.engine == "inline":
         return attempt(pending, on_ray=False)
     try:
@@ -60,6 +63,7 @@ def _launch(
     look_again: Callable[[], Pending],
     resources: Sequence[Mapping[str, float]],
     interrupt: Event | None,
+    steered: SteeredRun | None,
     pending: Pending,
     *,
     on_ray: bool,
@@ -82,10 +86,16 @@ def _launch(
 
         def halted() -> bool:
             raise_if_set(interrupt)
+            if steered and steered.failure:
+                monitor.halt("The rule for stopping has failed.")
+                raise steered.failure
             if on_ray and is_dead():
                 monitor.halt("Ray has died.")
                 raise RunUnfinished("Ray has died.")
             return monitor.halted()
+
+        def batched() -> bool:
+            return monitor.status.progress.batched > 0
 
         try:
             for asked in {scorer.resources for scorer in spec.scorers() if scorer.resources}:
@@ -93,15 +103,22 @@ def _launch(
             left, rounds = totals, 0
             while True:
                 rounds, lost_node = rounds + 1, False
-                for pipeline in list(_pipelines(pending, backend, policy, resources, f"round{rounds}")):
-                    if not monitor.status.stop:
-                        lost_node |= backend.run(pipeline, halted)
-                        monitor.poll()
+                due = (
+                    steered.next_round(pending, spec, resources, _case_cap(spec, policy))
+                    if steered
+                    else pending
+                )
+                pipelines = list(_pipelines(due, backend, policy, resources, f"round{rounds}", steered))
+                with steered.following(backend.coordinator, batched) if steered else nullcontext():
+                    for pipeline in pipelines:
+                        if not monitor.status.stop:
+                            lost_node |= backend.run(pipeline, halted)
+                            monitor.poll()
                 status = monitor.status
-                if _is_complete(status, totals):
+                if not steered and _is_complete(status, totals):
                     break
                 _raise_if_halted(status)
-                # What is left was lost with a node, or is for evaluators that ask for resources.
+                # What is left was lost with a node, or is for evaluators that ask for resources or a turn.
                 pending, before = look_again(), left
                 left = _totals(pending, spec)
                 if not left.total and not left.scores_total:
@@ -167,7 +184,12 @@ def _backend(
 
 
 def _pipelines(
-    pending: Pending, backend: Backend, policy: Policy, resources: Sequence[Mapping[str, float]], name: str
+    pending: Pending,
+    backend: Backend,
+    policy: Policy,
+    resources: Sequence[Mapping[str, float]],
+    name: str,
+    steered: SteeredRun | None = None,
 ) -> Iterator[PipelineSpec]:
     spec = backend.spec
     if any(cell.weights for cell in spec.cells) and backend.has_gpus():
@@ -182,7 +204,11 @@ def _pipelines(
             cases + stored, cap, backend.machines() if is_local else room
         )
         workers = min(workers, room) if asked or judges_ask else workers
-        units = cut_units(share, spec, unit_size(cases + stored, cap, workers), cap, f"{name}-{number}")
+        ordered = steered.units(share.tasks, spec, f"{name}-{number}-drawn") if steered else []
+        rest = replace(share, tasks=[]) if ordered else share
+        units = (
+            cut_units(rest, spec, unit_size(cases + stored, cap, workers), cap, f"{name}-{number}") + ordered
+        )
         judges = workers if judges_ask else policy.actors or judge_actors(spec, policy.concurrency, workers)
         yield PipelineSpec(
             asked, judges_ask, units, workers if cases else 1, judges, workers, bool(policy.actors)

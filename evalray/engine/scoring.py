@@ -7,7 +7,7 @@ from evalray.core.errors import UsageError
 from evalray.core.names import nearest, picked, unknown
 from evalray.core.plan import cell_label
 from evalray.engine.records import with_evaluators
-from evalray.store.record import CellRecord, EvaluatorRecord, RunRecord
+from evalray.store.record import CellRecord, EvaluatorRecord, RunRecord, Stopping
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,20 @@ class Revision:
         if not cells:
             raise UsageError("That would remove everything. To be rid of the run, delete its folder.")
         return [_with_added(cell, added) if cell.task in tasks else cell for cell in cells], aside
+
+
+def standing_decision(
+    record: RunRecord, cells: Sequence[CellRecord], added: Sequence[EvaluatorRecord], *, rerun: bool
+) -> Stopping | None:
+    """The run's `stopping`, unless `added` replaces scores of these cells by which it decides."""
+    deciding = {
+        each.name: each for each in added if record.stopping and each.name in record.stopping.evaluators
+    }
+    keys = {cell.key for cell in cells}
+    stored = [e for cell in record.cells if cell.key in keys for e in cell.evaluators if e.name in deciding]
+    if any(rerun or each.fingerprint != deciding[each.name].fingerprint for each in stored):
+        return None
+    return record.stopping
 
 
 def chosen_tasks(record: RunRecord, patterns: Sequence[str]) -> set[str]:

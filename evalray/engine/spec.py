@@ -151,6 +151,8 @@ class WorkerSpec:
     endpoints: tuple[Endpoint, ...] | None = ()
     """The models that the plan names. None if the requests of SDKs are not intercepted."""
     verbose: bool = False
+    steered: bool = False
+    """Committed scores are told to the driver, and no commit waits for its time."""
     log_levels: dict[str, int] = field(default_factory=dict)
     """The driver's, by logger. A main script's call of `basicConfig` is not made again in a worker."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)

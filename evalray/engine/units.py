@@ -11,7 +11,7 @@ from evalray.engine.spec import Resources, WorkerSpec
 from evalray.store.parallel import overlapped
 from evalray.store.pending import Pending
 
-_LARGEST_UNIT = 4096
+LARGEST_UNIT = 4096
 _UNITS_PER_ACTOR = 16
 _UNITS_PER_RUN = 64
 # An actor has only so many units open, and they must hold enough rows to use every permit.
@@ -54,7 +54,11 @@ def unit_size(rows: int, cap: int, actors: int) -> int:
     """Small enough to spread over the actors, large enough that Ray's cost for each unit is lost in it."""
     spread = min(cap // 4, rows // (4 * actors))
     units = min(_UNITS_PER_ACTOR * max(actors, 2), _UNITS_PER_RUN)
-    return max(1, min(max(spread, math.ceil(rows / units)), _LARGEST_UNIT))
+    return max(1, min(max(spread, math.ceil(rows / units)), LARGEST_UNIT))
+
+
+def fewest_rows(cap: int) -> int:
+    return math.ceil(cap / _UNITS_TO_FILL_CAP)
 
 
 def cut_units(pending: Pending, spec: WorkerSpec, size: int, cap: int, name: str) -> list[Unit]:
@@ -66,15 +70,15 @@ def cut_units(pending: Pending, spec: WorkerSpec, size: int, cap: int, name: str
         groups[tasks.cell, tasks.epoch, None].append((tasks.path, tasks.rows))
     paths = list({path for group in groups.values() for path, _ in group})
     row_bytes = dict(zip(paths, overlapped(spec.folder.row_bytes, paths, spec.folder.threads), strict=True))
-    numbers, fewest = itertools.count(), math.ceil(cap / _UNITS_TO_FILL_CAP)
+    numbers, fewest = itertools.count(), fewest_rows(cap)
     return [
-        Unit(f"{name}-{next(numbers)}", cell, _lane(spec, cell, needs), pieces, epoch, needs)
+        Unit(f"{name}-{next(numbers)}", cell, lane_of(spec, cell, needs), pieces, epoch, needs)
         for (cell, epoch, needs), group in groups.items()
         for pieces in cut(group, size, fewest, row_bytes)
     ]
 
 
-def _lane(spec: WorkerSpec, cell: int, needs: tuple[str, ...] | None) -> str:
+def lane_of(spec: WorkerSpec, cell: int, needs: tuple[str, ...] | None) -> str:
     """Cells of one model share a lane. What a cell without one calls is unknown, so it has its own."""
     if needs is not None:
         return "stored"

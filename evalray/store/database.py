@@ -3,7 +3,8 @@
 import os
 import tempfile
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
@@ -49,3 +50,14 @@ def spill_early(connection: "DuckDBPyConnection") -> "DuckDBPyConnection":
     [(threads,)] = connection.execute("SELECT current_setting('threads')").fetchall()
     connection.execute(f"SET memory_limit = '{max(threads, 2) * _MEGABYTES_A_THREAD}MB'")
     return connection
+
+
+@contextmanager
+def interrupts_restored() -> Iterator[None]:
+    """DuckDB raises an error of its own in place of a KeyboardInterrupt that comes during a query."""
+    try:
+        yield
+    except RuntimeError as error:
+        if str(error) != "Query interrupted":
+            raise
+        raise KeyboardInterrupt from None

@@ -158,7 +158,7 @@ class Index:
 
     def current(self, table: str) -> list[Selection]:
         if table != "outcomes":
-            return self._selections(f"SELECT file, file_row FROM current_{table}")
+            return self.selections(f"SELECT file, file_row FROM current_{table}")
         groups = self.grouped("SELECT file, file_row, position, moved FROM current_outcomes", keys=1)
         return [
             Selection(self.files[file], rows, positions, bool(moved.any()), self._kept.get(file))
@@ -172,7 +172,7 @@ class Index:
     def replaced(self, table: str) -> list[Selection]:
         """One copy of each row that is not current, from superseded/ if one lies there."""
         identity = ", ".join(IDENTITY[table])
-        return self._selections(f"""
+        return self.selections(f"""
             SELECT file, file_row FROM {table} ANTI JOIN current_{table} USING ({identity})
             QUALIFY 1 = row_number() OVER (PARTITION BY {identity}
                 ORDER BY place <> {FileKind.SUPERSEDED.value}, file DESC)""")
@@ -221,7 +221,7 @@ class Index:
             key = tuple(int(column[start]) for column in columns[:keys])
             yield key, [column[start:end] for column in columns[keys:]]
 
-    def _selections(self, query: str) -> list[Selection]:
+    def selections(self, query: str) -> list[Selection]:
         groups = self.grouped(query, keys=1)
         return [Selection(self.files[file], rows, data=self._kept.get(file)) for (file,), (rows,) in groups]
 

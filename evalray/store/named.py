@@ -5,6 +5,7 @@ evaluator that returned a dict has the status `named`, and holds its scores in `
 """
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +13,9 @@ import pyarrow.compute as pc
 from evalray.store.database import Connection
 from evalray.store.record import RunRecord
 from evalray.store.schema import NAMED, SCORES, SERVED_FIELDS, SPENDING_FIELDS
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
 
 _PLACE = ("task", "model", "variant", "evaluator")
 
@@ -67,7 +71,11 @@ def with_keys(record: RunRecord, db: "Connection | None") -> RunRecord:
 
 
 def write_spread(db: Connection, record: RunRecord, file: str) -> None:
-    """Writes the stored `scores` of `db` as Parquet, with a row for each figure."""
+    spread(db, record).write_parquet(file)
+
+
+def spread(db: Connection, record: RunRecord) -> "DuckDBPyRelation":
+    """The stored `scores` of `db`, with a row for each figure."""
     rows = [
         {
             **dict(zip(_PLACE, (*cell.key, evaluator.name), strict=True)),
@@ -81,4 +89,4 @@ def write_spread(db: Connection, record: RunRecord, file: str) -> None:
         for place, (key, each) in enumerate(evaluator.reported().items())
     ]
     db.register("figures", pa.Table.from_pylist(rows))
-    db.sql(_SPREAD).write_parquet(file)
+    return db.sql(_SPREAD)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from evalray.store.index import Index
 from evalray.store.parquet import Offsets
 from evalray.store.record import RunRecord
 from evalray.store.schema import KILLED
+from evalray.store.selection import Selection
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,8 @@ class Pending:
     tasks: list[PendingCases]
     scores: list[ScoreWork]
     cells: list[CellStanding]
+    scored: list[Selection] = field(default_factory=list)
+    """If asked for: the stored scores that none of this work will replace."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class PendingQuery:
     retry_errors: bool
     sample: int | None
     seed: int
+    scored: bool = False
 
 
 # While a choice of cases stands, no other case runs and no other error is tried again.
@@ -93,7 +97,7 @@ CREATE OR REPLACE TABLE kept AS
 """
 _WANTED = f"""
 CREATE OR REPLACE TABLE wanted AS
-    SELECT o.cell, o.file, e.slot, o.file_row,
+    SELECT o.cell, o.file, e.slot, o.file_row, s.file AS score_file, s.file_row AS score_row,
            s.status IS NULL OR ({_RETRY} AND s.status = 'error' AND s.launch < $launch
                                 AND s.error_type IS DISTINCT FROM '{KILLED}') AS missing
     FROM kept o
@@ -109,6 +113,7 @@ CREATE OR REPLACE TABLE wanted AS
         ORDER BY md5(concat_ws(':', $seed, epoch, case_id)), cell LIMIT $sample
     ) USING (file, file_row)
 """
+_SCORED = "SELECT score_file, score_row FROM wanted WHERE NOT missing"
 _SEEN = "(SELECT DISTINCT cell, planned_position, epoch FROM planned_outcomes)"
 
 
@@ -137,7 +142,8 @@ def find_pending(
     elif request.tasks:
         groups = index.grouped("SELECT cell, epoch, chunk, chunk_row FROM kept", keys=3)
         tasks = _task_work(index.folder, record, {key: rows for key, (rows,) in groups})
-    pending = Pending(tasks, _score_work(index, record), standings)
+    scored = index.selections(_SCORED) if request.scored else []
+    pending = Pending(tasks, _score_work(index, record), standings, scored)
     index.db.execute("DROP TABLE kept; DROP TABLE wanted")
     return pending
 

@@ -170,6 +170,8 @@ class Stopping(_Record):
     seed: int = 0
     confidence: float = 0.95
     cluster_by: str | None = None
+    evaluators: list[str] = []
+    """Those whose scores decide."""
     decision: dict[str, Any] | None = None
     """None until the run is settled."""
     cells: list[CellStop] = []

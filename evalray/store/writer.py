@@ -27,6 +27,7 @@ from evalray.store.record import (
     Floor,
     GroupRecord,
     RunRecord,
+    Stopping,
     now,
     package_versions,
     read_record,
@@ -188,6 +189,7 @@ class RunWriter:
         wanted: Wanted | None = None,
         sample: int | None = None,
         seed: int = 0,
+        scored: bool = False,
     ) -> Pending:
         """What the plan still needs. Its paths hold until `finish`, or until a journal merges them.
 
@@ -198,7 +200,8 @@ class RunWriter:
         if wanted is None:
             wanted = {key: [each.name for each in cell.evaluators] for key, cell in cells.items()}
         record = self._record.model_copy(update={"cells": [cells[key] for key in wanted]})
-        return self._pending(record, PendingQuery(tasks, retry_errors, sample, seed), [*wanted.values()])
+        request = PendingQuery(tasks, retry_errors, sample, seed, scored)
+        return self._pending(record, request, [*wanted.values()])
 
     def standings(self, cells: list[CellRecord]) -> list[CellStanding]:
         """What is stored of cells that need not be in the plan, errors included and added scores apart."""
@@ -269,6 +272,9 @@ class RunWriter:
         self._save(
             status="finished", cells=tables.stored.cells, stop_reason=None, choice=None, ended_at=now()
         )
+
+    def record_stopping(self, stopping: Stopping) -> None:
+        self._save(stopping=stopping)
 
     def abandon(self, reason: str) -> None:
         """Marks the run unfinished, if it can. A run.json left as `running` resumes just as well."""

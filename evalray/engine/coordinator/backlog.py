@@ -21,6 +21,9 @@ class Backlog:
     def opened(self, block: str) -> None:
         self._sizes.pop(block, None)
 
+    def awaits_scoring(self, now: float) -> bool:
+        return bool(self._sizes) and now - self._moved_at <= _LOST_AFTER
+
     def has_room(self, scoring: bool, now: float) -> bool:
         """`scoring` tells whether a scoring stage is at work."""
         if scoring:

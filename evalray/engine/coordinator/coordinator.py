@@ -1,6 +1,6 @@
 """The one place that knows the whole run: it deals out work, leases permits and keeps count.
 
-It holds no row and does no I/O. Calls to it are serialised: by Ray as an actor, or by a lock inline.
+It reads no row and does no I/O. Calls to it are serialised: by Ray as an actor, or by a lock inline.
 """
 
 import time
@@ -15,9 +15,11 @@ from evalray.engine.coordinator.backlog import Backlog
 from evalray.engine.coordinator.budget import Budget
 from evalray.engine.coordinator.crashes import Crashes
 from evalray.engine.coordinator.endpoints import EndpointState
+from evalray.engine.coordinator.lookahead import Lookahead
 from evalray.engine.coordinator.permits import Limit
 from evalray.engine.coordinator.protocol import (
     RUN_LIMIT,
+    Bounds,
     Claim,
     Demand,
     Grant,
@@ -74,6 +76,7 @@ class Coordinator:
         self._crashes = Crashes()
         self._backlog = Backlog(1)
         self._waits = Waits()
+        self._lookahead = Lookahead()
         self._dropped: dict[str, str] = {}
         self._stop: Stop | None = None
         self._notes: list[str] = []
@@ -125,12 +128,8 @@ class Coordinator:
         self._tenure.forget(worker)
 
     def claim(self, worker: str, sated: frozenset[str]) -> Claim:
-        """The next unit of the lane of which this worker has least open, other than the `sated`."""
-        for lane, units in list(self._lanes.items()):
-            while units and units[0].needs is None and task_group(units[0].cell) in self._dropped:
-                units.popleft()
-            if not units:
-                del self._lanes[lane]
+        """The next unit of a lane other than the `sated`: by rank, then by how few the worker has open."""
+        self._drop_unwanted()
         state = self._workers.get(worker)
         if self._stop or not self._lanes or state is None:
             return Claim(exhausted=True)
@@ -140,10 +139,23 @@ class Coordinator:
         wanted = [lane for lane in self._lanes if lane not in sated]
         if not wanted or self._tenure.is_paused(self._clock()):
             return Claim()
+        if not (wanted := [lane for lane in wanted if self._lookahead.admits(self._lanes[lane][0])]):
+            return Claim(held_back=True)
         open_units = Counter(unit.lane for unit in state.units.values())
-        unit = self._lanes[min(wanted, key=open_units.__getitem__)].popleft()
+        lane = min(wanted, key=lambda lane: (self._lanes[lane][0].rank, open_units[lane]))
+        unit = self._lanes[lane].popleft()
         state.units[unit.id] = state.arriving[unit.id] = unit
         return Claim(unit, self.open(worker, unit.id))
+
+    def steer(self, bounds: Bounds) -> list[bytes]:
+        """Gives the scores committed since the last call. A pipeline that can no longer move is ended."""
+        now, scores = self._clock(), self._lookahead.follow(bounds)
+        self._drop_unwanted()
+        may_deal = not self._lanes or any(self._lookahead.admits(units[0]) for units in self._lanes.values())
+        can_move = bool(scores) or may_deal or self.has_work_out() or self._backlog.awaits_scoring(now)
+        if self._lookahead.is_stuck(can_move, now):
+            self._lanes = {}
+        return scores
 
     def open(self, worker: str, unit_id: str) -> Rerun | None:
         if worker in self._workers:
@@ -199,7 +211,8 @@ class Coordinator:
         }
         given_up = {key: each.given_up for key, each in self._endpoints.items() if each.given_up}
         paused, held_for = self._tenure.is_paused(now), self._tenure.left(now)
-        return Grant(lanes, models, given_up, frozenset(self._dropped), self._stop, paused, held_for)
+        dropped = self._lookahead.stopped.union(self._dropped)
+        return Grant(lanes, models, given_up, dropped, self._stop, paused, held_for)
 
     def reserve(self, worker: str, endpoint: Endpoint, estimate: Usage) -> Reservation:
         """Books one request against the endpoint's rate limits and the run's budget."""
@@ -276,7 +289,16 @@ class Coordinator:
             replayable=(counts["replayable"], self._replayable_cost),
         )
 
+    def _drop_unwanted(self) -> None:
+        dropped = self._lookahead.stopped.union(self._dropped)
+        for lane, units in list(self._lanes.items()):
+            while units and units[0].needs is None and task_group(units[0].cell) in dropped:
+                units.popleft()
+            if not units:
+                del self._lanes[lane]
+
     def _count(self, report: WorkerReport) -> None:
+        self._lookahead.score_rows += report.score_rows
         self._counts.update(
             done=report.done,
             errors=report.errors,
@@ -308,7 +330,9 @@ class Coordinator:
     def _lease(self, limit: str, worker: str, demands: dict[str, Demand], now: float) -> dict[str, int]:
         if limit != RUN_LIMIT:
             return self._limits[limit].lease(worker, demands)
-        next_units = [units[0] for units in self._lanes.values() if units]
+        next_units = [
+            units[0] for units in self._lanes.values() if units and self._lookahead.admits(units[0])
+        ]
         next_units += [unit for state in self._workers.values() for unit in state.arriving.values()]
         coming = {unit.lane for unit in next_units if unit.needs is None}
         starting = len(self._claimants) < self._actors and now - self._first_claim < _HEAD_START

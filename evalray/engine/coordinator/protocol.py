@@ -26,6 +26,10 @@ class Unit:
     epoch: int = 0
     needs: tuple[str, ...] | None = None
     """When given, the rows are stored outcomes that lack these evaluators' scores, and not cases."""
+    epochs: Sequence[int] | None = None
+    """When given, each row's own, in place of `epoch`."""
+    rank: int = 0
+    """In a steered run, that of its first row's draw."""
 
     @property
     def size(self) -> int:
@@ -51,6 +55,18 @@ class Claim:
     unit: Unit | None = None
     rerun: Rerun | None = None
     exhausted: bool = False
+    held_back: bool = False
+    """There is work, beyond a horizon that may move at any moment."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    """What the driver of a steered run allows."""
+
+    horizon: int
+    """No unit of this rank or a higher one is dealt out."""
+    stopped: frozenset[int] = frozenset()
+    """The cells that start no more cases."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +146,8 @@ class WorkerReport:
     """For the user. Each text is shown once in a launch."""
     printed: str = ""
     """Lines that cases have printed, to be shown."""
+    score_rows: list[bytes] = field(default_factory=list)
+    """In a steered run, the scores that it has committed."""
     stop: Stop | None = None
     idle: bool = False
 

@@ -21,6 +21,7 @@ from evalray.engine.stages.packing import Route, outcomes_of, route_of
 from evalray.engine.stalls.serial import SerialLimit
 from evalray.engine.worker.access import StoreAccess
 from evalray.engine.worker.client import new_worker_name
+from evalray.engine.worker.score_rows import packed_scores
 from evalray.engine.worker.work import Row
 from evalray.engine.worker.worker import SetUpError, setting_up
 from evalray.fingerprint.reads import Reader, current_log
@@ -51,6 +52,8 @@ def score_unit(unit: pa.Table, spec: WorkerSpec, coordinator: Coordinator) -> No
         access.write(reads.save)
         commit_part(spec.folder, spec.launch, route.id, rows, access)
         report.scores = len(rows)
+        if spec.steered:
+            report.score_rows.append(packed_scores(rows))
     except SetUpError as error:
         report.stop = Stop(str(error), error.kind)
     except StoreError as error:

@@ -28,6 +28,9 @@ from evalray.fingerprint.reads import ReadLog, reading, task_logs
 from evalray.store.journal import recover
 from evalray.store.steps import CellSteps
 
+_EPOCHS = 1 << 24
+"""More than any cell has, so that a position and an epoch make one number."""
+
 
 class TaskStage:
     def __init__(
@@ -100,19 +103,23 @@ class TaskStage:
         """The outcomes that a dead worker committed for the unit, and the cases that are left."""
         table = pa.concat_tables(self._read(unit))
         cases = work.rows(table, unit.epoch)
+        if unit.epochs is not None:
+            for case, epoch in zip(cases, unit.epochs, strict=True):
+                case["epoch"] = int(epoch)
         if rerun is None:
             return [], cases
         import pyarrow.compute as pc
 
         cell = self._spec.cells[unit.cell]
-        where = pc.field("position").isin(table["position"]) & (pc.field("epoch") == unit.epoch)
+        keys = [case["position"] * _EPOCHS + case["epoch"] for case in cases]
+        where = (pc.field("position") * _EPOCHS + pc.field("epoch")).isin(keys)
         for column in ("task", "model", "variant"):
             where &= pc.field(column) == getattr(cell, column)
         stored = recover(self._spec.folder, self._spec.launch, rerun.writers, "outcomes", where)
-        done = set(stored["position"].to_pylist())
+        done = set(zip(stored["position"].to_pylist(), stored["epoch"].to_pylist(), strict=True))
         # Part of a larger unit may have been scored. The driver's next round finds what was not.
         unsent = [stored] if stored.nbytes < BLOCK_BYTES // 2 else []
-        return unsent, [case for case in cases if case["position"] not in done]
+        return unsent, [case for case in cases if (case["position"], case["epoch"]) not in done]
 
     async def _probe(self) -> None:
         """Every cell's probe comes first, so that no model is paid for a run that a later cell would stop."""

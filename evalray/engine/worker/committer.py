@@ -5,6 +5,8 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 
+import pyarrow as pa
+
 from evalray.engine.worker.access import StoreAccess
 from evalray.engine.worker.encoding import encoded, take_spans
 from evalray.engine.worker.work import OpenUnit, Row
@@ -25,8 +27,13 @@ class Committer:
         table: str,
         done: Callable[[int, int, BaseException | None], None],
         note: Callable[[str], None],
+        awaited: Callable[[pa.Table], None] | None = None,
     ) -> None:
-        """`done` is told of each commit: its rows, how many of them are errors, and any failure."""
+        """`done` is told of each commit: its rows, how many of them are errors, and any failure.
+
+        `awaited` is given the rows themselves, and makes every flush a hurried one.
+        """
+        self._awaited = awaited
         self._journal = journal
         self._reads = reads
         self._table = table
@@ -45,7 +52,7 @@ class Committer:
     def flush(self, then: Callable[[], object], *, hurry: bool = True) -> None:
         """Calls `then`, on the commit thread, once every row added so far is committed or lost."""
         self._after.append(then)
-        if hurry:
+        if hurry or self._awaited:
             self._due.set()
 
     def close(self) -> None:
@@ -82,6 +89,8 @@ class Committer:
         except Exception as error:  # This thread has no caller to raise to.
             self._done(0, 0, error)
             return True
+        if self._awaited:
+            self._awaited(table)
         start = 0
         for unit, rows in units.items():
             unit.tables.append(table.slice(start, len(rows)))

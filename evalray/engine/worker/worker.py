@@ -25,6 +25,7 @@ from evalray.engine.worker.client import CoordinatorClient
 from evalray.engine.worker.committer import Committer
 from evalray.engine.worker.queue import ItemQueue
 from evalray.engine.worker.runner import Runner
+from evalray.engine.worker.score_rows import packed_scores
 from evalray.engine.worker.threads import Threads
 from evalray.engine.worker.traffic import Traffic
 from evalray.engine.worker.work import Block, Item, OpenUnit, Row, Work
@@ -68,8 +69,9 @@ class Worker:
         self._loop.set_default_executor(threads)
         self.reads = ReadLogs(spec.folder, spec.readers(tasks=table == "outcomes"))
         journal = Journal(spec.folder, spec.launch, self.name)
+        awaited = self._send_scores if spec.steered else None
         self._committer = Committer(
-            journal, self.reads, self._client.store, table, self._committed, self._note
+            journal, self.reads, self._client.store, table, self._committed, self._note, awaited
         )
         self._queue = ItemQueue(self._client.hurry)
         self._traffic = Traffic(self._client, spec.budgeted, Batches(spec, self._client))
@@ -110,7 +112,7 @@ class Worker:
             if claim.unit or claim.exhausted:
                 return claim
             with suppress(TimeoutError):
-                async with asyncio.timeout(_ASK_AGAIN):
+                async with asyncio.timeout(_OFFER_AGAIN if claim.held_back else _ASK_AGAIN):
                     while sated <= self._queue.sated(enough) and not self._runner.stopping:
                         self._changed.clear()
                         await self._changed.wait()
@@ -244,6 +246,12 @@ class Worker:
     def _note(self, text: str) -> None:
         with suppress(RuntimeError):  # The loop of an inline worker may have closed.
             self._loop.call_soon_threadsafe(self._client.note, text)
+
+    def _send_scores(self, rows: pa.Table) -> None:
+        if self._table == "scores":
+            packed = packed_scores(rows)
+            with suppress(RuntimeError):  # The loop of an inline worker may have closed.
+                self._loop.call_soon_threadsafe(lambda: self._client.pending_report.score_rows.append(packed))
 
     def _committed(self, rows: int, errors: int, failure: BaseException | None) -> None:
         def count() -> None:

@@ -1,0 +1,1 @@
+"""Runs that follow a steering: their order of work, and how far they may go."""
