@@ -20,6 +20,7 @@ from evalray.engine.stages.scoring import EVIDENCE, evaluation_data
 from evalray.evaluators.judges.pairwise import SWAPPED, Pairwise
 from evalray.evaluators.judges.rubric import answer_evidence
 from evalray.results.contests import PAIRED, Contest, Pair, contests, entries, pair_name
+from evalray.results.gates import Gates
 from evalray.store.database import Connection
 from evalray.store.folder import Folder
 from evalray.store.preferences import REMOVED, judge_folder, judge_folders
@@ -49,6 +50,13 @@ def split_plan(plan: Plan) -> tuple[Plan, Judges]:
             judges.setdefault(name, {})[cell.task] = judge
         cells.append(replace(cell, evaluators=tuple(e for e in cell.evaluators if e.get_name() not in own)))
     return (replace(plan, cells=tuple(cells)) if judges else plan), judges
+
+
+def refuse_gates_on(judges: Judges, gates: Gates) -> None:
+    for name in judges.keys() & {each.rpartition(":")[2] for each in gates.thresholds}:
+        raise UsageError(
+            f'"{name}" scores pairs, so no gate can name it. Read its win rates from --format json.'
+        )
 
 
 def execute_with_judges(
@@ -149,6 +157,8 @@ def rescore_with_judges(
     for judge in pairwise:
         judge.prepare()
     removed = judge_folders(run).keys() & set(revision.remove)
+    if removed and revision.tasks:
+        raise UsageError(f'"{min(removed)}" can be removed only from the whole run. Leave out --task.')
     revision = replace(revision, remove=[name for name in revision.remove if name not in removed])
     done = Rescored(run.uri, 0, 0, 0, None, 0, None)
     if others or revision.remove or revision.remove_models:
@@ -198,7 +208,7 @@ def _cells(
         for pair in contest.pairs(judge.baseline):
             if db.execute(f"SELECT 1 {_ANSWERED} LIMIT 1", [*pair[0], *pair[1]]).fetchall():
                 rows = Derived(pair_name(pair), partial(_records, db, pair, judge))
-                settings = {"tasks": [task for task, _, _ in pair]}
+                settings = {"tasks": [cell[0] for cell in pair], "models": [cell[1] for cell in pair]}
                 yield Cell(
                     rows.name, Source(rows, output="output"), None, evaluators=(judge,), settings=settings
                 )

@@ -266,11 +266,13 @@ class Run:
         )
         return check(Tables(self._folder), gates, View(reduce=reduce, cluster_by=cluster_by))
 
-    def preferences(self, *, seed: int = 0) -> "list[Preferences]":
+    def preferences(self, *, cluster_by: str | None = None, seed: int = 0) -> "list[Preferences]":
         """The win rates and ratings that its pairwise judges gave. `seed` is that of the resampling."""
         from evalray.results.preferences import read_preferences
 
-        return read_preferences(Tables(self._folder), seed)
+        tables, view = Tables(self._folder), View(cluster_by=cluster_by, seed=seed)
+        view.check(tables)
+        return read_preferences(tables, view)
 
     def outcomes(self) -> pa.Table:
         return Tables(self._folder).read("outcomes")

@@ -68,7 +68,7 @@ def run(format_: str, dry_run: bool, full: bool, reports: tuple[str, ...], **fla
       evalray run --task generate --dataset cases.jsonl --evaluator numeric \\
         --model 'openai/NAME(temperature=0)'
     """
-    from evalray.api.preferences import split_plan
+    from evalray.api.preferences import refuse_gates_on, split_plan
     from evalray.cli.output import Outputs, fail_on_gates, working
     from evalray.cli.planning import RunArguments
     from evalray.engine.driver import preview
@@ -93,6 +93,7 @@ def run(format_: str, dry_run: bool, full: bool, reports: tuple[str, ...], **fla
         gates = request.gates_within(plan, gates, gate_settings)
         trackers = checked_trackers(plan.policy.log_to)
         single, judges = split_plan(plan)
+        refuse_gates_on(judges, gates)
         check_plan(single, gates)
         cells, estimates = preview(single) if dry_run else ([], [])
     if dry_run:

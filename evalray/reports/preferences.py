@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from evalray.core.values import grouped
 from evalray.reports.files.markdown_text import code, prose, table
 from evalray.reports.rows import aligned
 from evalray.reports.text import one_line, spending
@@ -29,6 +30,12 @@ def grids(found: Preferences) -> list[Grid]:
     ratings = [["Entrant", "Rating", "95% interval"]]
     ratings += [[r.entrant, *_figures(r.rating, r.ci_low, r.ci_high, ".0f")] for r in found.ratings]
     return [(rows, names) for rows, names in ((matchups, 2), (ratings, 1)) if rows[1:]]
+
+
+def rating_notes(found: Preferences) -> list[tuple[str, str]]:
+    """The entrants that lack a rating or an interval for one reason, and that reason."""
+    alike = grouped((each for each in found.ratings if each.note), lambda each: each.note or "")
+    return [(", ".join(each.entrant for each in some), note) for note, some in alike.items()]
 
 
 def legend(found: Preferences) -> str:
@@ -55,7 +62,7 @@ def preference_lines(preferences: Sequence[Preferences], width: int) -> Iterator
             safe = [list(map(one_line, row)) for row in rows]
             yield from (Text(f"  {line}") for line in aligned(safe, range(names, len(rows[0]))))
             yield Text()
-        notes = [(f"{each.entrant}: {each.note}", "") for each in found.ratings if each.note]
+        notes = [(f"{names}: {note}", "") for names, note in rating_notes(found)]
         notes += [*((f"Warning: {each}", "yellow") for each in found.warnings), (legend(found), "dim")]
         for note, style in notes:
             lines = textwrap.wrap(one_line(note), width - 2, break_long_words=False, break_on_hyphens=False)
@@ -71,5 +78,5 @@ def preference_blocks(preferences: Sequence[Preferences]) -> Iterator[str]:
         yield from (f"> **Warning:** {prose(each)}" for each in found.warnings)
         for (header, *rows), names in grids(found):
             yield table(header, [[*map(code, row[:names]), *row[names:]] for row in rows], header[names:])
-        yield "\n".join(f"- {code(each.entrant)}: {each.note}" for each in found.ratings if each.note)
+        yield "\n".join(f"- {code(names)}: {note}" for names, note in rating_notes(found))
         yield f"{legend(found)} Its reasons: {code(reasons_command(found))}"

@@ -121,6 +121,6 @@ def build_report(
         task_groups=group_entries(tables.record, summary),
         suite=build_suite(tables.record, summary, view.headlines, further),
         further=further,
-        preferences=read_preferences(tables, view.seed),
+        preferences=read_preferences(tables, view),
         task_averages=average_tasks(tables.record, summary),
     )

@@ -5,18 +5,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import combinations
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from evalray.core.errors import UsageError
 from evalray.core.names import nearest
 from evalray.core.plan import cell_label
+from evalray.results.view import field_sql
 from evalray.store.database import Connection, spill_early
+from evalray.store.preferences import judge_folders
 from evalray.store.record import CellKey, CellRecord
+from evalray.store.schema import SCHEMAS
 from evalray.store.tables import Tables
 
 _SEEN = "input, expected, output, case_fields, output_metadata, trajectory, finish_reason"
 _ENTRIES = f"""
 CREATE TABLE entries AS SELECT task, model, variant, case_id, epoch, position, status, case_fingerprint,
     md5(coalesce(input, '')) AS asked, md5(coalesce(expected, '')) AS wanted,
-    md5(to_json([{_SEEN}])) AS mark, {{more}}
+    md5(to_json([{_SEEN}])) AS mark, {{cluster}} AS cluster, {{more}}
 FROM outcomes
 """
 # A variant may reword the question, so there the id and the target have to do.
@@ -85,12 +91,29 @@ def contests(cells: Sequence[CellRecord]) -> list[Contest]:
     return [Contest(tuple(c.key for c in cells if c.key in keys)) for _, keys in groups if len(keys) > 1]
 
 
+def verdict_spending(tables: Tables) -> pa.Table:
+    """What each verdict used, of the pairs that have one of the record's models."""
+    columns = ["task", "cost", "input_tokens", "output_tokens", "cost_incomplete"]
+    models, found = (
+        {cell.model for cell in tables.stored.cells},
+        [SCHEMAS["scores"].empty_table().select(columns)],
+    )
+    for judged in map(Tables, judge_folders(tables.folder).values()):
+        pairs = [cell.task for cell in judged.stored.cells if models & set(cell.settings["models"])]
+        scores = judged.read("scores", columns)
+        found.append(scores.filter(pc.is_in(scores["task"], pa.array(pairs, pa.string()))))
+    return pa.concat_tables(found)
+
+
 @contextmanager
-def entries(tables: Tables, columns: Sequence[str] = ("outcome_id",)) -> Iterator[Connection]:
+def entries(
+    tables: Tables, columns: Sequence[str] = ("outcome_id",), cluster_by: str | None = None
+) -> Iterator[Connection]:
     """A database for `PAIRED`, which spills to disk. An entry's `mark` changes with what a judge sees of it.
 
-    Its `outcome` holds the `columns`.
+    Its `outcome` holds the `columns`, and its `cluster` is text that dependent cases share.
     """
+    cluster = f"coalesce('=' || {field_sql(cluster_by)}, '#' || case_id)"
     with spill_early(tables.connect()) as db:
-        db.execute(_ENTRIES.format(more=f"struct_pack({', '.join(columns)}) AS outcome"))
+        db.execute(_ENTRIES.format(cluster=cluster, more=f"struct_pack({', '.join(columns)}) AS outcome"))
         yield db

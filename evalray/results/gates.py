@@ -8,6 +8,7 @@ from typing import Any
 from evalray.core.errors import UsageError
 from evalray.core.names import nearest
 from evalray.core.plan import Plan, TaskGroup, cell_label, flat_groups
+from evalray.results.contests import verdict_spending
 from evalray.results.gate_regression import check_baseline, open_baseline, regressions
 from evalray.results.gate_types import GateReport, GateResult, Gates, gate_names, limit_for, result_at
 from evalray.results.last_check import store_last_check
@@ -33,7 +34,8 @@ SELECT sum(cost),
 FROM (
     SELECT model, cost, input_tokens, output_tokens, cost_incomplete FROM outcomes
     UNION ALL SELECT model, cost, input_tokens, output_tokens, cost_incomplete FROM scores
-) WHERE list_contains($models, model)
+    UNION ALL SELECT NULL, cost, input_tokens, output_tokens, cost_incomplete FROM verdicts
+) WHERE model IS NULL OR list_contains($models, model)
 """
 _NEVER_SEEN = """
 SELECT task, model, variant FROM outcomes WHERE model <> '' AND list_contains($models, model)
@@ -187,6 +189,7 @@ def _errors(entry: SummaryEntry, limit: float) -> GateResult:
 def _cost(tables: Tables, limit: float) -> GateResult:
     models = {"models": list({cell.model for cell in tables.record.cells})}
     with tables.connect() as db:
+        db.register("verdicts", verdict_spending(tables))
         ((cost, unpriced, incomplete),) = db.execute(_COST, models).fetchall()
         unseen = db.execute(_NEVER_SEEN, models).fetchone()
     result = partial(GateResult, gate="max_cost", value=cost, limit=limit)

@@ -1,10 +1,11 @@
 """Win rates and ratings, from the verdicts of a run's pairwise judges on its present outputs."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from evalray.results.contests import PAIRED, Contest, Pair, contests, entries, pair_name
-from evalray.stats.intervals import Estimate, Moments, estimate
+from evalray.results.view import DEFAULT_VIEW, View
+from evalray.stats.intervals import Estimate, Moments, estimate, wilson
 from evalray.stats.ratings import rate
 from evalray.store.database import Connection
 from evalray.store.preferences import judge_folders
@@ -14,26 +15,28 @@ from evalray.store.tables import Tables
 _VERDICTS = """
 CREATE OR REPLACE TABLE verdicts AS
 SELECT task, o.metadata ->> 'case' AS case_id, (o.metadata ->> 'epoch')::INTEGER AS epoch,
-    o.metadata ->> 'mark' AS mark, count(s.value) AS orders, bool_or(s.status = 'error') AS failed,
+    o.metadata ->> 'mark' AS mark, count(s.value) AS orders, min(s.error) AS error,
+    bool_or(s.status = 'error') AS failed,
     min(s.value) AS low, max(s.value) AS high, count(*) FILTER (s.label = 'first') AS firsts,
     list(left(s.reason, 1000) ORDER BY o.metadata ->> 'swapped') AS reasons
 FROM judged_outcomes AS o JOIN judged_scores AS s USING (task, outcome_id) GROUP BY ALL;
 CREATE OR REPLACE TABLE games (
     one INTEGER, other INTEGER, case_id TEXT, epoch INTEGER, state TEXT, value DOUBLE,
-    crashed BOOLEAN, other_crashed BOOLEAN, torn BOOLEAN, to_first BOOLEAN, reasons TEXT[]
+    crashed BOOLEAN, other_crashed BOOLEAN, torn BOOLEAN, to_first BOOLEAN, reasons TEXT[],
+    cluster TEXT, error TEXT
 )
 """
 _GAMES = f"""
 INSERT INTO games SELECT $8, $9, case_id, epoch, state, if($10, 1 - value, value),
     if($10, b_crashed, a_crashed), if($10, a_crashed, b_crashed), torn, to_first,
-    if($10, list_reverse(reasons), reasons)
+    if($10, list_reverse(reasons), reasons), cluster, error
 FROM (
     SELECT a.case_id, a.epoch, a.status <> 'ok' AS a_crashed, b.status <> 'ok' AS b_crashed,
         CASE WHEN a_crashed OR b_crashed THEN 'crash' WHEN orders = 2 THEN 'judged'
             WHEN failed THEN 'error' ELSE 'pending' END AS state,
         CASE WHEN a_crashed <> b_crashed THEN b_crashed::DOUBLE
             WHEN state = 'judged' THEN if(low = high, low, 0.5) END AS value,
-        state = 'judged' AND low <> high AS torn, firsts > 0 AS to_first, reasons
+        state = 'judged' AND low <> high AS torn, firsts > 0 AS to_first, reasons, a.cluster, v.error
     {PAIRED} LEFT JOIN (FROM verdicts WHERE task = $7) AS v
         ON v.case_id = a.case_id AND v.epoch = a.epoch AND v.mark = a.mark || b.mark
 )
@@ -53,11 +56,11 @@ _COUNTS = {
     "pending": "state = 'pending'",
 }
 _MOMENTS = f"""
-WITH cases AS (
-    SELECT sum(value) AS total, count(*) AS size FROM {_OF_PAIR} WHERE value IS NOT NULL GROUP BY case_id
-), whole AS (SELECT sum(total) / sum(size) AS mean FROM cases)
+WITH clusters AS (
+    SELECT sum(value) AS total, count(*) AS size FROM {_OF_PAIR} WHERE value IS NOT NULL GROUP BY cluster
+), whole AS (SELECT sum(total) / sum(size) AS mean FROM clusters)
 SELECT mean, sum(size), count(*), sum((total - size * mean) ** 2), sum(size ** 2)
-FROM cases, whole GROUP BY mean
+FROM clusters, whole GROUP BY mean
 """
 _EXAMPLES = f"""
 SELECT value, unnest(min_by((case_id, epoch, reasons), (case_id, epoch), 2))
@@ -65,8 +68,11 @@ FROM {_OF_PAIR} WHERE state = 'judged' GROUP BY value ORDER BY value DESC
 """
 _PATTERNS = """
 SELECT pattern, count(*) FROM (
-    SELECT list_sort(list((one, other, value))) AS pattern FROM games WHERE value IS NOT NULL GROUP BY case_id
+    SELECT list_sort(list((one, other, value))) AS pattern FROM games WHERE value IS NOT NULL GROUP BY cluster
 ) GROUP BY ALL ORDER BY ALL
+"""
+_COMMONEST_ERROR = """
+SELECT left(error, 300) FROM games WHERE state = 'error' GROUP BY ALL ORDER BY count(*) DESC, 1 LIMIT 1
 """
 _SPENT = "SELECT coalesce(sum(input_tokens), 0) + coalesce(sum(output_tokens), 0), sum(cost)"
 _RESULTS = {1.0: "win", 0.5: "tie", 0.0: "loss"}
@@ -130,7 +136,7 @@ class Preferences:
     """The judge's own run, which has every verdict and reason."""
     matchups: list[Matchup]
     ratings: list[Rating]
-    """The best first. Empty for two entrants."""
+    """The best first, with any that beat all the rated ones above those. Empty for two entrants."""
     tokens: int
     cost: float | None
     warnings: list[str]
@@ -141,15 +147,16 @@ class Preferences:
         return sum(each.errors for each in self.matchups) / (asked or 1)
 
 
-def read_preferences(tables: Tables, seed: int = 0) -> list[Preferences]:
+def read_preferences(tables: Tables, view: View = DEFAULT_VIEW) -> list[Preferences]:
+    """Of the view, `cluster_by` and `seed` apply."""
     if not (folders := judge_folders(tables.folder)):
         return []
-    with entries(tables) as db:
+    with entries(tables, cluster_by=view.cluster_by) as db:
         judges = ((name, Tables(folder)) for name, folder in folders.items())
-        return [each for name, judged in judges for each in _of_judge(db, tables, name, judged, seed)]
+        return [each for name, judged in judges for each in _of_judge(db, tables, name, judged, view)]
 
 
-def _of_judge(db: Connection, tables: Tables, name: str, judged: Tables, seed: int) -> Iterator[Preferences]:
+def _of_judge(db: Connection, tables: Tables, name: str, judged: Tables, view: View) -> Iterator[Preferences]:
     for table, source in judged.sources().items():
         db.register(f"judged_{table}", source)
     db.execute(_VERDICTS)
@@ -160,13 +167,7 @@ def _of_judge(db: Connection, tables: Tables, name: str, judged: Tables, seed: i
         baseline = latest.evaluators[0].settings.get("baseline")
         db.execute("DELETE FROM games")
         pairs, against = contest.pairs(baseline), contest.named(baseline)
-        matchups = [_matchup(db, contest, pair, against) for pair in pairs]
-        ratings = []
-        if len(contest.cells) > 2:
-            rated = zip(
-                contest.cells, rate(len(contest.cells), db.execute(_PATTERNS).fetchall(), seed), strict=True
-            )
-            ratings = [Rating(contest.name_of(cell), **asdict(each)) for cell, each in rated]
+        matchups = [_matchup(db, contest, pair, against, view) for pair in pairs]
         [(tokens, cost)] = db.execute(
             f"{_SPENT} FROM judged_scores WHERE list_contains(?, task)", [list(map(pair_name, pairs))]
         ).fetchall()
@@ -176,14 +177,29 @@ def _of_judge(db: Connection, tables: Tables, name: str, judged: Tables, seed: i
             baseline=baseline,
             path=judged.folder.uri,
             matchups=matchups,
-            ratings=sorted(ratings, key=lambda each: (each.rating is None, -(each.rating or 0))),
+            ratings=_ratings(db, contest, view.seed) if len(contest.cells) > 2 else [],
             tokens=tokens,
             cost=cost,
-            warnings=list(_warnings(matchups)),
+            warnings=list(_warnings(matchups, db.execute(_COMMONEST_ERROR).fetchone())),
         )
 
 
-def _matchup(db: Connection, contest: Contest, pair: Pair, against: list[CellKey]) -> Matchup:
+def _ratings(db: Connection, contest: Contest, seed: int) -> list[Rating]:
+    rated = rate(len(contest.cells), db.execute(_PATTERNS).fetchall(), seed)
+    ranked = sorted(
+        zip(contest.cells, rated, strict=True), key=lambda at: (-at[1].reaches, -(at[1].rating or 0))
+    )
+    return [Rating(contest.name_of(cell), r.rating, r.ci_low, r.ci_high, r.note) for cell, r in ranked]
+
+
+def _win_rate(sample: Moments, *, pooled: bool) -> Estimate:
+    if sample.squared_residuals == 0 and sample.clusters > 1:
+        # Nothing shows how alike the pairs of a cluster are, so they count as copies.
+        return Estimate(sample.mean, 0.0, *wilson(sample.mean, sample.count**2 / sample.squared_sizes))
+    return estimate(sample, pooled=pooled, share=True)
+
+
+def _matchup(db: Connection, contest: Contest, pair: Pair, against: list[CellKey], view: View) -> Matchup:
     entrant, opponent = sorted(pair, key=lambda cell: (cell in against, contest.cells.index(cell)))
     places = [contest.cells.index(entrant), contest.cells.index(opponent)]
     db.execute(_GAMES, [*pair[0], *pair[1], pair_name(pair), *places, entrant != pair[0]])
@@ -194,8 +210,9 @@ def _matchup(db: Connection, contest: Contest, pair: Pair, against: list[CellKey
         [*entrant, *opponent],
     ).fetchall()
     counts, found = dict(zip(_COUNTS, numbers, strict=True)), Estimate()
-    for mean, count, cases, residuals, sizes in db.execute(_MOMENTS, places).fetchall():
-        found = estimate(Moments(mean, count, cases, residuals, sizes, not counts["ties"]), share=True)
+    for mean, count, clusters, residuals, sizes in db.execute(_MOMENTS, places).fetchall():
+        sample = Moments(mean, count, clusters, residuals, sizes, binary=not counts["ties"])
+        found = _win_rate(sample, pooled=view.cluster_by is not None)
     return Matchup(
         entrant=contest.name_of(entrant),
         opponent=contest.name_of(opponent),
@@ -212,7 +229,7 @@ def _matchup(db: Connection, contest: Contest, pair: Pair, against: list[CellKey
     )
 
 
-def _warnings(matchups: list[Matchup]) -> Iterator[str]:
+def _warnings(matchups: list[Matchup], error: tuple[str] | None) -> Iterator[str]:
     total = {name: sum(getattr(each, name) for each in matchups) for name in (*_COUNTS, "unpaired")}
     if not matchups:
         yield "The baseline is no longer in the run. Score the run again with another."
@@ -222,11 +239,15 @@ def _warnings(matchups: list[Matchup]) -> Iterator[str]:
             f"{total['favoured_first']:,} of them for the one shown first. They count as ties, which pulls "
             "win rates towards 50%. Try a stronger judge, or sharper criteria."
         )
+    if error:
+        yield (
+            f"Pairs left out because the judge failed: {total['errors']:,}. The same command tries them "
+            f"again. The most common error: {error[0]}"
+        )
     sentences = {
         "Pairs lost because the task failed": total["crashes"] + total["opponent_crashes"],
         "Pairs left out because both tasks failed": total["both_crashed"],
-        "Pairs left out because the judge failed, which the same command tries again": total["errors"],
-        "Pairs left out until evalray score judges them, being new, changed or not reached": total["pending"],
+        "Pairs left out because they are not judged yet, or an answer has changed since": total["pending"],
         "Outcomes left out because the opponent lacks that case or epoch": total["unpaired"],
     }
     yield from (f"{sentence}: {count:,}." for sentence, count in sentences.items() if count)

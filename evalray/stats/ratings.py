@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,8 @@ class Rated:
     ci_low: float | None = None
     ci_high: float | None = None
     note: str | None = None
+    reaches: int = 0
+    """To how many entrants a chain of its wins leads. It ranks those that have no rating."""
 
 
 def strengths(wins: Floats) -> Floats:
@@ -55,21 +57,22 @@ def rate(entrants: int, cases: Sequence[tuple[Sequence[Game], int]], seed: int =
         for winner, loser, share in ((first, second, value), (second, first, 1 - value))
     ]
     if not taken:
-        return [Rated(note="It has no verdict yet.")] * entrants
+        return [Rated(note="There is no verdict yet.")] * entrants
     shares, places, numbers = zip(*taken, strict=True)
     by_case = coo_array((shares, (places, numbers)), shape=(entrants**2, len(cases))).tocsr()
     counts = np.array([count for _, count in cases])
     wins = (by_case @ counts).reshape(entrants, entrants)
-    linked = _linked(wins)
+    reach = _reach(wins)
+    linked = reach & reach.T
     rated = np.flatnonzero(linked[linked.sum(1).argmax()])
-    found = [Rated(note=_why_unrated(wins, each)) for each in range(entrants)]
+    found = [Rated(note=_why_unrated(wins, each), reaches=int(row.sum())) for each, row in enumerate(reach)]
     if len(rated) < 2:
         return found
     among, random = np.ix_(rated, rated), np.random.default_rng(seed)
     draws = np.full((_RESAMPLES, len(rated)), np.nan)
     for draw in draws if counts.sum() > 1 else ():
         again = by_case @ random.multinomial(counts.sum(), counts / counts.sum())
-        if _linked(part := again.reshape(entrants, entrants)[among]).all():
+        if _reach(part := again.reshape(entrants, entrants)[among]).all():
             draw[:] = strengths(part)
     # A resample without ratings might lie at either end, so it counts against both.
     lows = np.quantile(np.where(np.isnan(draws), -np.inf, draws), 0.025, axis=0, method="lower")
@@ -77,26 +80,27 @@ def rate(entrants: int, cases: Sequence[tuple[Sequence[Game], int]], seed: int =
     for entrant, *figures in zip(rated, strengths(wins[among]), lows, highs, strict=True):
         rating, low, high = (float(CENTRE + SCALE * each) for each in figures)
         if not math.isfinite(high - low):
-            found[entrant] = Rated(rating, note="Too few cases went each way for an interval.")
+            own = Rated(rating, note="Too few cases went each way for an interval.")
         elif high - low < 1e-6:
-            found[entrant] = Rated(rating, note="Its cases all went alike, so resampling gives no interval.")
+            own = Rated(rating, note="The cases all went alike, so resampling gives no interval.")
         else:
-            found[entrant] = Rated(rating, low, high)
+            own = Rated(rating, low, high)
+        found[entrant] = replace(own, reaches=found[entrant].reaches)
     return found
 
 
-def _linked(wins: Floats) -> NDArray[np.bool_]:
-    """For each two entrants, whether chains of wins lead both ways between them."""
+def _reach(wins: Floats) -> NDArray[np.bool_]:
+    """For each two entrants, whether a chain of wins or ties leads from the first to the second."""
     reach = (wins > 0) | np.eye(len(wins), dtype=bool)
     for _ in range(len(wins).bit_length()):
         reach = reach @ reach
-    return reach & reach.T
+    return reach
 
 
 def _why_unrated(wins: Floats, entrant: int) -> str:
     won, lost = wins[entrant].any(), wins[:, entrant].any()
     if won and lost:
-        return "No chain of wins or ties links it both ways to rated entrants, so it has no rating."
+        return "No rating fits, as no chain of wins or ties leads both to and from a rated entrant."
     if won or lost:
-        return f"It {'won' if won else 'lost'} every comparison, so no finite rating fits."
-    return "It has no verdict yet."
+        return f"No finite rating fits, as every comparison was {'won' if won else 'lost'}."
+    return "There is no verdict yet."

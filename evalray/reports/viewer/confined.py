@@ -17,6 +17,9 @@ class Confined(Folder):
         super().__init__(run.location)
         self._served = served
 
+    def below(self, path: str) -> "Confined":
+        return Confined(super().below(path), self._served)
+
     def resolve(self, path: str) -> str:
         resolved = super().resolve(path)
         if not is_within(resolved, self._served):
