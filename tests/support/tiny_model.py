@@ -13,6 +13,13 @@ _ARCHITECTURES = {
     "mistral": _LLAMA_LIKE | {"sliding_window": 8},
     "gpt2": {"initializer_range": 0.3},
 }
+_SMALL = {"vocab_size": 50, "initializer_range": 0.3, "intermediate_size": 32, "num_key_value_heads": 2}
+_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+_SMALL_ARCHITECTURES = {
+    "qwen2_moe": _EXPERTS | {"shared_expert_intermediate_size": 16},
+    "qwen3_moe": _EXPERTS,
+    "mistral": {"sliding_window": None},
+}
 
 
 def require_smol(file="model.safetensors"):
@@ -49,6 +56,11 @@ def tiny_model(tokenizer, architecture="llama", seed=0, **config):
     torch.manual_seed(seed)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **given))
     return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+
+
+def small_model(tokenizer, architecture="llama", **config):
+    """A tiny model that knows only 50 tokens, and has no short sliding window unless it is given one."""
+    return tiny_model(tokenizer, architecture, **_SMALL | _SMALL_ARCHITECTURES.get(architecture, {}) | config)
 
 
 def plain_logits(model, tokens):

@@ -3,9 +3,9 @@
 import asyncio
 import gc
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 from evalray.core.messages import Reply
 from evalray.core.scope import paused
 from evalray.models.failures import Rejected
+from evalray.models.local.batch import Batch, QueuedCall, in_order
 from evalray.models.local.weights import Weights
 
 if TYPE_CHECKING:
@@ -23,49 +24,6 @@ if TYPE_CHECKING:
 # Calls that start together arrive over a few turns of the event loop.
 _LULL = 0.01
 _LONGEST_GATHERING = 0.25
-
-
-@dataclass(frozen=True)
-class TokenJob:
-    """A call as tokens."""
-
-    run: Callable[[Any, Sequence["QueuedCall"]], None]
-    """Takes the runtime and a batch of calls that have the same `run`, and answers each."""
-    item: Any
-    order: Any
-    """Neighbours in this order make a good batch."""
-    tokens: int
-
-
-@dataclass(eq=False)
-class QueuedCall:
-    weights: Weights
-    is_subject: bool
-    """Its model is the one under evaluation, and not a judge or the like."""
-    batch_size: int
-    prepare: Callable[[Any], TokenJob]
-    """Takes the runtime. It may reject the call."""
-    job: TokenJob = field(init=False)
-    started: Future[None] = field(default_factory=Future)
-    reply: Future[Reply] = field(default_factory=Future)
-
-    @property
-    def is_over(self) -> bool:
-        """It was answered, or its caller has given up."""
-        return self.reply.done()
-
-    def start(self) -> None:
-        with suppress(InvalidStateError):
-            self.started.set_result(None)
-
-    def answer(self, reply: Reply) -> None:
-        with suppress(InvalidStateError):
-            self.reply.set_result(reply)
-
-    def fail(self, error: Exception) -> None:
-        with suppress(InvalidStateError):
-            self.reply.set_exception(error)
-        self.start()
 
 
 @dataclass
@@ -109,8 +67,11 @@ class Batcher:
         for weights in sorted(waiting, key=lambda weights: weights not in loaded):
             if calls := [call for call in waiting[weights] if not call.is_over]:
                 try:
-                    serve = self._stream if weights.vllm else self._serve
-                    serve(self._resident(weights, calls[0].is_subject), calls)
+                    resident = self._resident(weights, calls[0].is_subject)
+                    if weights.vllm:
+                        self._stream(resident, calls)
+                    else:
+                        self._serve(resident, calls, is_open=len(waiting) == 1)
                 except Exception as error:  # Nothing awaits this thread, so the callers must be told.
                     for call in calls:
                         call.fail(error)
@@ -136,7 +97,8 @@ class Batcher:
         if resident := self._residents.pop(place, None):
             resident.runtime.close()
 
-    def _serve(self, resident: _Resident, calls: list[QueuedCall]) -> None:
+    def _serve(self, resident: _Resident, calls: list[QueuedCall], *, is_open: bool) -> None:
+        """While it `is_open`, later calls may join a batch. That ends once a call waits that cannot."""
         # Loading takes long enough for many more to arrive.
         for call in self._gather():
             if call.weights == resident.weights:
@@ -146,9 +108,21 @@ class Batcher:
         kinds: dict[Any, list[QueuedCall]] = defaultdict(list)
         for call in _prepared(resident, calls):
             kinds[call.job.run].append(call)
+
+        def arrivals() -> list[QueuedCall]:
+            nonlocal is_open
+            calls[:], joining = [call for call in calls if not call.is_over], []
+            while is_open and len(kinds) == 1 and not self._arrivals.empty():
+                call = self._arrivals.get()
+                if call.weights == resident.weights and not list(_prepared(resident, [call])):
+                    continue
+                is_open = call.weights == resident.weights and call.job.run in kinds
+                (joining.append if is_open else self._arrivals.put)(call)
+            calls.extend(joining)
+            return in_order(joining)
+
         for alike in kinds.values():
-            alike.sort(key=lambda call: call.job.order, reverse=True)
-            self._run_all(resident, alike)
+            self._run_all(resident, in_order(alike), arrivals)
 
     def _stream(self, resident: _Resident, calls: list[QueuedCall]) -> None:
         """vLLM makes its own batches, so calls join it as they arrive, until one waits for other weights."""
@@ -168,34 +142,36 @@ class Batcher:
             self._evict(next(place for place, each in self._residents.items() if each is resident))
             raise
 
-    def _run_all(self, resident: _Resident, calls: list[QueuedCall]) -> None:
-        runtime, run = cast("Runtime", resident.runtime), calls[0].job.run
-        while calls := [call for call in calls if not call.is_over]:
+    def _run_all(
+        self, resident: _Resident, calls: list[QueuedCall], arrivals: Callable[[], list[QueuedCall]] = list
+    ) -> None:
+        runtime, run, waiting = cast("Runtime", resident.runtime), calls[0].job.run, deque(calls)
+        while waiting:
             room = runtime.room()
-            batch = list(_first_batch(calls, min(room, resident.ceilings.get(run, room))))
-            for call in batch:
-                call.start()
-            tokens = sum(call.job.tokens for call in batch)
+            batch = Batch(waiting, min(room, resident.ceilings.get(run, room)), arrivals)
             try:
                 run(runtime, batch)
                 continue
             except Exception as error:
                 if not runtime.is_out_of_memory(error):
-                    if len(batch) == 1:
-                        batch[0].fail(error)
-                    for call in batch:  # One request must not fail its neighbours.
-                        self._run_all(resident, [call])
+                    for call in batch.calls:
+                        if batch.taken == 1:
+                            call.fail(error)
+                        else:  # One request must not fail its neighbours.
+                            self._run_all(resident, [call])
                     continue
             # Only now has the traceback let go of the batch's tensors.
             gc.collect()
             runtime.free_memory()
-            if len(batch) > 1:
-                resident.ceilings[run] = tokens // 2
-            else:
-                batch[0].fail(
+            if batch.taken > 1:
+                resident.ceilings[run] = batch.most_tokens // 2
+                waiting.extendleft(reversed(batch.calls))
+                continue
+            for call in batch.calls:
+                call.fail(
                     Rejected(
-                        f"out of memory on one request of {tokens:,} tokens. Give a lower max_tokens or "
-                        "max_length, a smaller dtype, or a larger device."
+                        f"out of memory on one request of {call.job.tokens:,} tokens. Give a lower "
+                        "max_tokens or max_length, a smaller dtype, or a larger device."
                     )
                 )
 
@@ -208,14 +184,6 @@ def _prepared(resident: _Resident, calls: list[QueuedCall]) -> Iterator[QueuedCa
             call.fail(error)
         else:
             yield call
-
-
-def _first_batch(calls: list[QueuedCall], room: int) -> Iterator[QueuedCall]:
-    for count, call in enumerate(calls):
-        room -= call.job.tokens
-        if count and (room < 0 or count >= call.batch_size):
-            return
-        yield call
 
 
 batcher = Batcher()

@@ -1,7 +1,7 @@
 """One reply as it is written: how its tokens are chosen, and where it ends."""
 
 import random
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import torch
@@ -91,6 +91,12 @@ class Draft:
         return str(
             self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         )
+
+
+def add_next_tokens(drafts: Sequence[Draft], logits: Any) -> None:
+    """`logits` has a row for each draft."""
+    for number, (draft, likeliest) in enumerate(zip(drafts, logits.argmax(-1).tolist(), strict=True)):
+        draft.add(likeliest if draft.is_greedy else draft.sample(logits[number]))
 
 
 def _first_to_reach(chances: Any, share: float) -> int:

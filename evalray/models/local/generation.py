@@ -1,17 +1,19 @@
-"""The decoding loop. Unlike `transformers`' own, it drops a row from the batch as soon as the row ends."""
+"""The decoding loop for what cannot be batched continuously: past a sliding window, or in other models.
+
+Unlike `transformers`' own, it drops a row from the batch as soon as the row ends.
+"""
 
 import inspect
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
 from typing import Any
 
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from evalray.models.local.draft import Draft
-from evalray.models.local.likelihood_passes import TREE_MODELS
+from evalray.models.local.draft import Draft, add_next_tokens
 from evalray.models.local.positions import positions_of, reset_rotation
+from evalray.models.local.prefixes import MASKABLE_MODELS
 
 # Prompts go through in slices of about this many tokens, which bounds the activations.
 _CPU_PASS = 1024
@@ -41,11 +43,9 @@ def generate(model: Any, drafts: Sequence[Draft], wanted: Callable[[Draft], bool
         unused = {"position_ids"} if _widest(rows) > positions.columns_after else set()
         batch = _Batch(model, rows, set(takes) - unused, may_slice=not rotation)
         while rows:
-            logits = batch.next_logits()
+            add_next_tokens(rows, batch.next_logits())
             kept = []
-            for number, likeliest in enumerate(logits.argmax(-1).tolist()):
-                draft = rows[number]
-                draft.add(likeliest if draft.is_greedy else draft.sample(logits[number]))
+            for number, draft in enumerate(rows):
                 if draft.finish_reason:
                     yield draft
                 elif not wanted(draft):
@@ -59,10 +59,10 @@ def generate(model: Any, drafts: Sequence[Draft], wanted: Callable[[Draft], bool
 
 
 class _Batch:
-    """Each row is the prefix that all of them share, then padding, then its own tokens.
+    """Each row is padding, then its tokens.
 
-    Rows come longest first. One joins the passes only where its own tokens begin, with a copy of the
-    first row's cache: that holds the prefix, and the rest of it is masked as padding.
+    Rows come longest first. One joins the passes only where its tokens begin, with a copy of the first
+    row's cache, which is masked as padding.
     """
 
     def __init__(self, model: Any, drafts: Sequence[Draft], takes: set[str], *, may_slice: bool) -> None:
@@ -71,14 +71,12 @@ class _Batch:
         if len(drafts) == 1:
             self._takes = takes - {"attention_mask"}
         self._cached = 0
-        self._is_sliced = may_slice and "cache" in takes and model.config.model_type in TREE_MODELS
-        shared = _shared_prefix(model.config, drafts) if self._is_sliced else []
-        start, width = len(shared), drafts[0].length
-        gaps = [width - draft.length for draft in drafts]
-        own = (draft.prompt[start:] + draft.tokens for draft in drafts)
-        self._tokens = self._tensor([shared + [0] * gap + row for gap, row in zip(gaps, own, strict=True)])
-        self._mask = self._tensor([[1] * start + [0] * gap + [1] * (width - start - gap) for gap in gaps])
-        self._joins = [0, *(start + gap for gap in gaps[1:])]
+        self._is_sliced = may_slice and "cache" in takes and model.config.model_type in MASKABLE_MODELS
+        width = drafts[0].length
+        self._joins = [width - draft.length for draft in drafts]
+        padded = zip(self._joins, drafts, strict=True)
+        self._tokens = self._tensor([[0] * gap + draft.prompt + draft.tokens for gap, draft in padded])
+        self._mask = self._tensor([[0] * gap + [1] * (width - gap) for gap in self._joins])
 
     def next_logits(self) -> Any:
         """Runs the tokens that are not yet cached, and returns the logits that follow each row."""
@@ -149,12 +147,3 @@ def _only_attends(config: Any) -> bool:
 def _widest(drafts: Sequence[Draft]) -> int:
     """The most columns that a batch of these could come to."""
     return max(draft.length for draft in drafts) + max(draft.max_tokens for draft in drafts)
-
-
-def _shared_prefix(config: Any, drafts: Sequence[Draft]) -> list[int]:
-    longest = _widest(drafts)
-    # A sliding window would count the padding after the prefix as tokens.
-    if len(drafts) == 1 or longest > (getattr(config, "sliding_window", None) or longest):
-        return []
-    columns = zip(*(draft.prompt[:-1] for draft in drafts), strict=False)
-    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]

@@ -16,12 +16,12 @@ from evalray.models.likelihood import (
     WindowRequest,
     likelihood_reply,
 )
-from evalray.models.local import likelihood
-from evalray.models.local.batcher import QueuedCall, TokenJob
+from evalray.models.local import continuous, generation, likelihood
+from evalray.models.local.batch import Batch, QueuedCall, TokenJob
 from evalray.models.local.chat import encode_chat, read_draft
 from evalray.models.local.draft import Draft
-from evalray.models.local.generation import generate
 from evalray.models.local.options import LocalOptions
+from evalray.models.local.prefixes import KeptPrefix
 from evalray.models.local.runtime import Runtime
 from evalray.models.request import CompletionRequest, Request, TokenRequest
 from evalray.models.tokens import added_opening, encode_prompt
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from evalray.models.local.vllm_runtime import VllmRuntime
 
 _USUAL_MAX_TOKENS = 1024
+# Prompts that have this many first tokens in common are taken to have the same examples.
+_OPENING_TOKENS = 64
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,10 @@ def prepare(
     )
     settings = {**request.settings.get("extra_body", {}), **request.settings, "max_tokens": max_tokens}
     writing = Writing(Draft(tokenizer, kept, settings, runtime.end_tokens), read, len(kept) < len(prompt))
-    return TokenJob(_write, writing, len(kept), len(kept) + max_tokens)
+    tokens = len(kept) + max_tokens
+    if isinstance(runtime, Runtime) and tokens <= runtime.longest_maskable:
+        return TokenJob(_write_continuously, writing, -len(kept), tokens, tuple(kept[:_OPENING_TOKENS]))
+    return TokenJob(_write, writing, -len(kept), tokens)
 
 
 def _read_raw(draft: Draft) -> Reply:
@@ -102,12 +107,36 @@ def _fitted(
     return prompt, min(max_tokens, length - len(prompt))
 
 
-def _write(runtime: Runtime, batch: Sequence[QueuedCall]) -> None:
-    calls = {call.job.item.draft: call for call in batch}
-    for draft in calls:
-        draft.restart()
-    for draft in generate(runtime.model, list(calls), lambda draft: not calls[draft].is_over):
+def _write(runtime: Runtime, batch: Batch) -> None:
+    calls = _by_draft(batch.calls)
+    for draft in generation.generate(runtime.model, list(calls), lambda draft: not calls[draft].is_over):
         finish_writing(calls[draft])
+
+
+def _write_continuously(runtime: Runtime, batch: Batch) -> None:
+    calls: dict[Draft, QueuedCall] = {}
+    first = [batch.calls]
+
+    def refill() -> list[Draft]:
+        joining = _by_draft(first.pop() if first else batch.refill())
+        calls.update(joining)
+        return list(joining)
+
+    def wanted(draft: Draft) -> bool:
+        return not calls[draft].is_over
+
+    for draft in continuous.generate(runtime.model, refill, wanted, batch.room, _kept(runtime, batch)):
+        finish_writing(calls.pop(draft))
+
+
+def _by_draft(calls: Sequence[QueuedCall]) -> dict[Draft, QueuedCall]:
+    for call in calls:
+        call.job.item.draft.restart()
+    return {call.job.item.draft: call for call in calls}
+
+
+def _kept(runtime: Runtime, batch: Batch) -> KeptPrefix:
+    return KeptPrefix() if batch.is_isolated else runtime.kept
 
 
 def finish_writing(call: QueuedCall) -> None:
@@ -137,9 +166,10 @@ def _tokens_read(item: _Measuring) -> int:
     return context + sum(len(window.targets) for window in item.windows)
 
 
-def _measure(runtime: Runtime, batch: Sequence[QueuedCall]) -> None:
-    scores = likelihood.score(runtime.model, [call.job.item.windows for call in batch])
-    for call, parts in zip(batch, scores, strict=True):
+def _measure(runtime: Runtime, batch: Batch) -> None:
+    calls = batch.calls
+    scores = likelihood.score(runtime.model, [call.job.item.windows for call in calls], _kept(runtime, batch))
+    for call, parts in zip(calls, scores, strict=True):
         finish_measuring(call, parts)
 
 

@@ -7,15 +7,18 @@ import torch
 
 from evalray.models.likelihood import Likelihood, Window
 from evalray.models.local.likelihood_passes import Tokens, predictions
+from evalray.models.local.prefixes import KeptPrefix
 
 
-def score(model: Any, requests: Sequence[Sequence[Window]]) -> list[list[Likelihood]]:
+def score(
+    model: Any, requests: Sequence[Sequence[Window]], kept: KeptPrefix | None = None
+) -> list[list[Likelihood]]:
     """The likelihood of each window of each request. A prefix that windows share is computed once."""
     windows = [window for request in requests for window in request]
     wanted: dict[Tokens, int] = {}
     for window in windows:
         wanted[window.inputs] = max(wanted.get(window.inputs, 0), len(window.targets))
-    places, passes = predictions(model, wanted)
+    places, passes = predictions(model, wanted, kept or KeptPrefix())
 
     # What is asked of each place: a window's number, and the token that it expects there.
     asked: dict[int, list[tuple[int, int]]] = {}

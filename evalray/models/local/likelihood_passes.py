@@ -16,46 +16,18 @@ import torch
 from transformers import DynamicCache
 
 from evalray.models.local.positions import Positions, positions_of, reset_rotation
+from evalray.models.local.prefixes import KeptPrefix, attention_mask, common_length, longest_maskable
 
 Tokens = tuple[int, ...]
 Places = dict[Tokens, list[int]]
 Passes = Iterator[tuple[list[int], Any]]
-
-# In these, tokens meet only in attention, which obeys a 4D mask, and order comes only from `position_ids`.
-# That is untrue of recurrent, convolutional and ALiBi models, which would give wrong figures and no error.
-TREE_MODELS = frozenset(
-    {
-        "cohere",
-        "gemma",
-        "gemma2",
-        "gemma3_text",
-        "gpt2",
-        "gpt_neox",
-        "granite",
-        "llama",
-        "mistral",
-        "mixtral",
-        "olmo",
-        "olmo2",
-        "olmo3",
-        "phi",
-        "phi3",
-        "qwen2",
-        "qwen2_moe",
-        "qwen3",
-        "qwen3_moe",
-        "smollm3",
-        "stablelm",
-        "starcoder2",
-    }
-)
 
 # Tokens in one pass. Attention over masked pairs is wasted, so a pass is just long enough to fill the device.
 CPU_PASS = 256
 ACCELERATOR_PASS = 2048
 
 
-def predictions(model: Any, wanted: Mapping[Tokens, int]) -> tuple[Places, Passes]:
+def predictions(model: Any, wanted: Mapping[Tokens, int], kept: KeptPrefix) -> tuple[Places, Passes]:
     """Logits for as many last positions of each sequence as `wanted` says.
 
     Each such position gets a number, its place, which sequences may share. The passes run as they are
@@ -64,22 +36,14 @@ def predictions(model: Any, wanted: Mapping[Tokens, int]) -> tuple[Places, Passe
     size = CPU_PASS if model.device.type == "cpu" else ACCELERATOR_PASS
     positions = positions_of(model)
     reset_rotation(model, positions)
-    short = (tokens for tokens in wanted if not positions.rotation(len(tokens)))
-    tree = _Tree.of({tokens: wanted[tokens] for tokens in short if _fits_tree(model, len(tokens))})
+    longest = longest_maskable(model)
+    tree = _Tree.of({tokens: last for tokens, last in wanted.items() if len(tokens) <= longest})
     numbers = count(len(tree.tokens))
     rows = {
         tokens: list(islice(numbers, last)) for tokens, last in wanted.items() if tokens not in tree.places
     }
-    passes = chain(_tree_passes(model, tree, size), _row_passes(model, positions, rows, 4 * size))
+    passes = chain(_tree_passes(model, tree, size, kept), _row_passes(model, positions, rows, 4 * size))
     return tree.places | rows, passes
-
-
-def _fits_tree(model: Any, length: int) -> bool:
-    config = model.config
-    if config.model_type not in TREE_MODELS or config._attn_implementation not in ("sdpa", "eager"):
-        return False
-    # Our mask replaces the model's sliding window, which is harmless while the window would hide nothing.
-    return length <= (getattr(config, "sliding_window", None) or length)
 
 
 @dataclass
@@ -114,27 +78,27 @@ class _Tree:
             self.ends[node] = len(self.tokens)
 
 
-def _tree_passes(model: Any, tree: _Tree, size: int) -> Passes:
-    device, dtype = model.device, model.dtype
+def _tree_passes(model: Any, tree: _Tree, size: int, kept: KeptPrefix) -> Passes:
+    if not tree.tokens:
+        return
+    device = model.device
     tokens, depths, ends = torch.tensor(
         [tree.tokens, tree.depths, tree.ends], dtype=torch.long, device=device
     )
     places = set(chain.from_iterable(tree.places.values()))
-    cache = DynamicCache()
-    cached = tokens[:0]
-    for start in range(0, len(tree.tokens), size):
+    # The first nodes are the first sequence's tokens. Those whose logits are wanted have to be read again.
+    cache, known = _resumed(kept, tree.tokens[: min(places)])
+    cached = torch.arange(known, device=device)
+    for start in range(known, len(tree.tokens), size):
         stop = min(start + size, len(tree.tokens))
         nodes = torch.arange(start, stop, device=device)
         seen = torch.cat([cached, nodes])
         visible = (seen <= nodes[:, None]) & (nodes[:, None] < ends[seen])
-        mask = torch.zeros(visible.shape, dtype=dtype, device=device).masked_fill(
-            ~visible, torch.finfo(dtype).min
-        )
         reached = [node for node in range(start, stop) if node in places]
         logits = model(
             input_ids=tokens[None, start:stop],
             position_ids=depths[None, start:stop],
-            attention_mask=mask[None, None],
+            attention_mask=attention_mask(visible[None], model.dtype),
             cache=cache,
             use_cache=True,
             logits_to_keep=torch.tensor(reached, dtype=torch.long, device=device) - start,
@@ -142,11 +106,21 @@ def _tree_passes(model: Any, tree: _Tree, size: int) -> Passes:
         if reached:
             yield reached, logits[0]
         # Only ancestors of the nodes to come are needed again, so the cache never outgrows one sequence.
-        needed = (ends[seen] > stop).nonzero()[:, 0]
+        needed = (ends[seen] > min(stop, len(tree.tokens) - 1)).nonzero()[:, 0]
         cached = seen[needed]
         for layer in cache.layers:
-            kept = needed.to(layer.keys.device)
-            layer.keys, layer.values = layer.keys[:, :, kept], layer.values[:, :, kept]
+            columns = needed.to(layer.keys.device)
+            layer.keys, layer.values = layer.keys[:, :, columns], layer.values[:, :, columns]
+    kept.tokens, kept.layers = tokens[cached].tolist(), [(each.keys, each.values) for each in cache.layers]
+
+
+def _resumed(kept: KeptPrefix, opening: list[int]) -> tuple[Any, int]:
+    """A cache with as much of `opening` as was kept, and how many tokens that is."""
+    tokens, layers = kept.take()
+    cache, known = DynamicCache(), common_length(tokens, opening)
+    for number, (keys, values) in enumerate(layers if known else ()):
+        cache.update(keys[:, :, :known], values[:, :, :known], number)
+    return cache, known
 
 
 def _row_passes(model: Any, positions: Positions, rows: Places, size: int) -> Passes:

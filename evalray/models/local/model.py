@@ -21,7 +21,8 @@ from evalray.models.base import Ability, Model
 from evalray.models.failures import one_line
 from evalray.models.likelihood import LikelihoodReply, LikelihoodRequest, RollingRequest, WindowRequest
 from evalray.models.local.adapter import Adapter, find_adapter
-from evalray.models.local.batcher import Batcher, QueuedCall, TokenJob, batcher
+from evalray.models.local.batch import QueuedCall, TokenJob
+from evalray.models.local.batcher import Batcher, batcher
 from evalray.models.local.checkpoint import Checkpoint, find_checkpoint
 from evalray.models.local.corrections import corrections
 from evalray.models.local.options import ONLY_FOR_SPEED, ExtraBody, LocalOptions

@@ -9,6 +9,8 @@ from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
 from evalray.core.hardware import allotted
+from evalray.models.local.onednn import pack_linear_layers
+from evalray.models.local.prefixes import KeptPrefix, longest_maskable
 from evalray.models.local.weights import Weights, usable_gpus
 from evalray.models.tokens import context_length
 
@@ -30,6 +32,10 @@ class Runtime:
         logging.disable_progress_bar()
         self.tokenizer = weights.tokenizer()
         self.model = _load(weights.checkpoint.location, weights)
+        if not (weights.adapter or weights.checkpoint.runs_code):  # Their code may read any layer's weights.
+            pack_linear_layers(self.model)
+        self.longest_maskable = longest_maskable(self.model)
+        self.kept = KeptPrefix()
         self.config = self.model.config.get_text_config()
         self.max_length = context_length(self.config, self.tokenizer)
         ends = self.model.generation_config.eos_token_id
@@ -51,6 +57,7 @@ class Runtime:
         return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
     def free_memory(self) -> None:
+        self.kept.take()
         torch.cuda.empty_cache()
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from evalray.core.hardware import allotted
 from evalray.models.failures import Fatal, Rejected, one_line
 from evalray.models.likelihood import Likelihood, Window
-from evalray.models.local.batcher import QueuedCall
+from evalray.models.local.batch import QueuedCall
 from evalray.models.local.draft import Draft
 from evalray.models.local.jobs import Writing, finish_measuring, finish_writing
 from evalray.models.local.weights import VllmSetup, Weights, usable_gpus

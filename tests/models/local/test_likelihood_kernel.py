@@ -5,17 +5,9 @@ import pytest
 from evalray.models.failures import Rejected
 from evalray.models.likelihood import Window
 from evalray.models.windows import encode_choices, encode_rolling, total
-from tests.support.tiny_model import plain_logits, plain_logprob, smol_tokenizer, tiny_model
+from tests.support.tiny_model import plain_logits, plain_logprob, small_model, smol_tokenizer, tiny_model
 
 pytestmark = pytest.mark.slow
-
-SMALL = {"vocab_size": 50, "initializer_range": 0.3, "intermediate_size": 32, "num_key_value_heads": 2}
-EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
-OWN_SETTINGS = {
-    "qwen2_moe": EXPERTS | {"shared_expert_intermediate_size": 16},
-    "qwen3_moe": EXPERTS,
-    "mistral": {"sliding_window": None},
-}
 
 
 @pytest.fixture(scope="module")
@@ -58,11 +50,10 @@ def assert_scores_as_if_alone(kernel, model):
 
 
 def test_sharing_prefixes_changes_no_score_in_any_architecture_that_shares_them(kernel, tokenizer):
-    from evalray.models.local.likelihood_passes import TREE_MODELS
+    from evalray.models.local.prefixes import MASKABLE_MODELS
 
-    for architecture in sorted(TREE_MODELS):
-        model = tiny_model(tokenizer, architecture, **SMALL | OWN_SETTINGS.get(architecture, {}))
-        assert_scores_as_if_alone(kernel, model)
+    for architecture in sorted(MASKABLE_MODELS):
+        assert_scores_as_if_alone(kernel, small_model(tokenizer, architecture))
 
 
 @pytest.mark.parametrize(
@@ -78,11 +69,11 @@ def test_sharing_prefixes_changes_no_score_in_any_architecture_that_shares_them(
 def test_sliding_windows_alibi_recurrence_and_eager_attention_score_right(
     kernel, tokenizer, architecture, settings
 ):
-    assert_scores_as_if_alone(kernel, tiny_model(tokenizer, architecture, **SMALL | settings))
+    assert_scores_as_if_alone(kernel, small_model(tokenizer, architecture, **settings))
 
 
 def test_examples_and_questions_are_computed_once_and_logits_only_for_choices(kernel, tokenizer):
-    model = tiny_model(tokenizer, **SMALL)
+    model = small_model(tokenizer)
     read, predicted = [], []
     model.get_input_embeddings().register_forward_hook(lambda _, __, out: read.append(out.shape[:2].numel()))
     model.get_output_embeddings().register_forward_hook(lambda _, __, out: predicted.append(out.shape[1]))
@@ -95,7 +86,7 @@ def test_examples_and_questions_are_computed_once_and_logits_only_for_choices(ke
 
 
 def test_only_the_models_own_continuation_is_greedy(kernel, tokenizer):
-    model = tiny_model(tokenizer, **SMALL)
+    model = small_model(tokenizer)
     first = plain_logits(model, [5, 6])[-1].argmax().item()
     second = plain_logits(model, [5, 6, first])[-1].argmax().item()
     windows = [Window((5, 6, first), (first, last)) for last in (second, (second + 1) % 50)]

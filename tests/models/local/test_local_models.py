@@ -31,11 +31,17 @@ def name(tmp_path_factory, tokenizer):
 
 @pytest.fixture
 def batches(monkeypatch, tokenizer):
-    """The size of each batch that is generated."""
-    from evalray.models.local import jobs
+    """The size of each batch as it starts."""
+    from evalray.models.local import batcher
 
-    sizes, real = [], jobs.generate
-    monkeypatch.setattr(jobs, "generate", lambda *given: sizes.append(len(given[1])) or real(*given))
+    sizes, real = [], batcher.Batch
+
+    def batch(*given):
+        made = real(*given)
+        sizes.append(made.taken)
+        return made
+
+    monkeypatch.setattr(batcher, "Batch", batch)
     return sizes
 
 
@@ -90,12 +96,34 @@ def test_a_shared_prefix_is_computed_once_and_an_ended_row_not_at_all(name, monk
     model = get_model(name)
     together([model.complete("Load", max_tokens=1)])
     monkeypatch.setattr(LlamaModel, "forward", forward)
-    monkeypatch.setattr("evalray.models.local.generation._ACCELERATOR_PASS", 1024)  # As on a CPU.
+    monkeypatch.setattr("evalray.models.local.continuous.ACCELERATOR_PASS", 256)  # As on a CPU.
     prefix = " one two" * 50
     together(
         [model.complete(f"{prefix} six", max_tokens=4), model.complete(f"{prefix} three four", max_tokens=2)]
     )
-    assert shapes == [(1, 101), (2, 1), (2, 1), (1, 1), (1, 1)]
+    assert shapes == [(1, 102), (1, 1), (2, 1), (1, 1), (1, 1)]
+    shapes.clear()
+    for batch_size in (2, 1):
+        together([get_model(name, batch_size=batch_size).complete(f"{prefix} ten", max_tokens=1)])
+    assert shapes == [(1, 1), (1, 101)]
+
+
+def test_a_later_call_joins_a_running_batch_but_passes_no_call_that_cannot(name):
+    model, ended = get_model(name), []
+
+    async def note(label, call):
+        await call
+        ended.append(label)
+
+    async def calls():
+        long = asyncio.create_task(note("long", model.complete("Once", max_tokens=200)))
+        await model.complete("Twice", max_tokens=1)
+        await note("joined", model.complete("Thrice", max_tokens=1))
+        other = note("likelihood", model.loglikelihood("A", [" b"]))
+        await asyncio.gather(long, other, note("last", model.complete("Again", max_tokens=1)))
+
+    asyncio.run(calls())
+    assert ended[:2] == ["joined", "long"]
 
 
 def test_a_conversation_goes_through_the_chat_template(name, tokenizer):
@@ -150,7 +178,7 @@ def test_a_batch_that_runs_out_of_memory_is_split(tmp_path, tokenizer, monkeypat
     expected = together(model.complete(prompt) for prompt in PROMPTS)
 
     def forward(self, **given):
-        if given["input_ids"].numel() > 30:
+        if given["attention_mask"][:, 0, 0].numel() > 30:
             torch.empty(1 << 50, dtype=torch.uint8, device=self.device)
         return real(self, **given)
 
