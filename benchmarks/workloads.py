@@ -14,6 +14,7 @@ from benchmarks import (
     local_models,
     scale,
     startup,
+    stock_tasks,
     streams,
     viewer,
 )
@@ -43,4 +44,7 @@ WORKLOADS: dict[str, Callable[..., Iterable[Figure]]] = {
     "streamed": streams.streamed,
     "choices": local_models.choices,
     "generation": local_models.generation,
+    "bbh": stock_tasks.bbh,
+    "few-shot": stock_tasks.few_shot,
+    "xcopa": stock_tasks.xcopa,
 }
