@@ -14,6 +14,7 @@ and `probe` after trial requests, so that a run need not start to find out.
 
 import asyncio
 import json
+import sys
 import zlib
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,7 +34,6 @@ from evalray.core.messages import Reply
 from evalray.models.base import Ability, Model
 from evalray.models.failures import Rejected
 from evalray.models.options import Settings, checked, given_settings, overlaid
-from evalray.models.providers.anthropic import AnthropicModel
 from evalray.models.providers.completions import OpenAIModel
 from evalray.models.providers.tokenizers import GIVE_TOKENIZER
 from evalray.models.tokens import Tokenization
@@ -150,7 +150,7 @@ def _check(model: Model, tokens: Tokenization | None, ability: Ability, chat: bo
         raise Rejected(f"likelihoods after a chat template need the model's tokenizer. {way_out}")
     elif is_served and ability == "loglikelihood_rolling":
         raise Rejected(f"lm-eval scores a whole text in windows of tokens. {GIVE_TOKENIZER}")
-    elif continued and not (isinstance(model, AnthropicModel) or _is_vllm(model)):
+    elif continued and not (_is_anthropic(model) or _is_vllm(model)):
         raise Rejected(
             "the task begins the assistant's reply (gen_prefix), which this API cannot continue. "
             + (GIVE_TOKENIZER if is_served else "Use an hf/ model, or a server such as vLLM.")
@@ -217,7 +217,7 @@ async def _generate(
     elif kwargs.get("max_length"):
         raise Rejected("the task's max_length counts the prompt's tokens, which needs the model's tokenizer.")
     # Anthropic refuses a stop that is only white space.
-    sent = [stop for stop in stops if (stop.strip() if isinstance(model, AnthropicModel) else stop)]
+    sent = [stop for stop in stops if (stop.strip() if _is_anthropic(model) else stop)]
     settings["stop"] = (sent if tokens else sent[:_MOST_STOPS]) or None
     if not tokens and is_continued(context) and _is_vllm(model):
         settings = overlaid(settings, {"extra_body": _CONTINUE})
@@ -263,6 +263,13 @@ def _settings(
 def _rendered(model: Model, tokens: Tokenization, context: Context) -> str:
     variables: Any = (model.options.extra_body or {}).get("chat_template_kwargs", {})
     return render(tokens.tokenizer, context, variables)
+
+
+def _is_anthropic(model: Model) -> bool:
+    """Its module takes seconds to import, and is loaded already wherever such a model is."""
+    module = sys.modules.get("evalray.models.providers.anthropic")
+    kind = getattr(module, "AnthropicModel", None)
+    return kind is not None and isinstance(model, kind)
 
 
 def _is_vllm(model: Model) -> bool:

@@ -108,7 +108,7 @@ def _tree_passes(model: Any, tree: _Tree, size: int, kept: KeptPrefix) -> Passes
         # Only ancestors of the nodes to come are needed again, so the cache never outgrows one sequence.
         needed = (ends[seen] > min(stop, len(tree.tokens) - 1)).nonzero()[:, 0]
         cached = seen[needed]
-        for layer in cache.layers:
+        for layer in cache.layers if len(cached) < len(seen) else ():
             columns = needed.to(layer.keys.device)
             layer.keys, layer.values = layer.keys[:, :, columns], layer.values[:, :, columns]
     kept.tokens, kept.layers = tokens[cached].tolist(), [(each.keys, each.values) for each in cache.layers]

@@ -2,6 +2,7 @@
 
 import gc
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from evalray.core.hardware import allotted
@@ -67,6 +68,8 @@ class Weights:
 
 def usable_gpus() -> int:
     """How many this process may compute on. Raises ValueError if it was given more than torch can use."""
+    if not allotted.gpus and version("torch").endswith("+cpu"):
+        return 0  # This spares the driver a second of imports.
     import torch
 
     usable = torch.cuda.device_count() if allotted.gpus != 0 and torch.cuda.is_available() else 0
