@@ -251,6 +251,7 @@ class Run:
         max_cost: float | None = None,
         against: "Run | str | os.PathLike[str] | None" = None,
         margin: float | Mapping[str, float] | None = None,
+        no_new_failures: bool = False,
         reduce: str = UNASKED,
         cluster_by: str | None = None,
     ) -> "GateReport":
@@ -263,6 +264,7 @@ class Run:
             max_cost=max_cost,
             against=against._location if isinstance(against, Run) else against,
             margin=margin,
+            no_new_failures=no_new_failures,
         )
         return check(Tables(self._folder), gates, View(reduce=reduce, cluster_by=cluster_by))
 

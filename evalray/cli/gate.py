@@ -22,6 +22,7 @@ def gate(path: str, job: str | None, reports: tuple[str, ...], format_: str, **f
     \b
       evalray gate runs/new --threshold numeric=0.8 --max-errors 0.01
       evalray gate runs/new --against runs/main --margin 0.02 --report junit.xml
+      evalray gate runs/new --against runs/main --no-new-failures
     """
     from evalray.cli.output import Outputs, fail_on_gates
     from evalray.jobs.resolve.job import job_gates

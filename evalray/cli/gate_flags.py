@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from evalray.jobs.schema.gates import GateSettings
     from evalray.results.gates import Gates
 
-_NAMES = ("thresholds", "max_errors", "max_cost", "against", "margin")
+_NAMES = ("thresholds", "max_errors", "max_cost", "against", "margin", "no_new_failures")
 
 
 def _margin(ctx: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> Any:
@@ -34,13 +34,19 @@ gate_flags = stacked(
     click.option(
         "--max-cost", type=click.FloatRange(min=0), metavar="AMOUNT", help="Gate: the most the run may cost."
     ),
-    click.option("--against", metavar="RUN", help="Gate: no regression from this stored run."),
+    click.option("--against", metavar="RUN", help="The baseline of --margin and --no-new-failures."),
     click.option(
         "--margin",
         metavar="[EVALUATOR=]DROP",
         multiple=True,
         callback=_margin,
-        help="The largest drop from --against that passes.",
+        help="Gate: the largest drop from --against that passes.",
+    ),
+    click.option(
+        "--no-new-failures",
+        is_flag=True,
+        default=None,
+        help="Gate: no case that passed in --against fails now.",
     ),
     click.option(
         "--report",

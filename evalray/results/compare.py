@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 
 import pyarrow as pa
@@ -67,7 +68,7 @@ def compare(
     view = View(reduce=view.reduce, cluster_by=view.cluster_by, headlines=view.headlines)
     view.check(candidate)
     if baseline is not candidate:
-        _expect_same_reads(questions, baseline, candidate)
+        expect_same_reads(questions, baseline, candidate)
         replace(view, cluster_by=None).check(baseline)
     compared, unmatched = [], list(_unmatched(pairs, offered, baseline is candidate, evaluators))
     reducers = _reducers(questions, candidate, view, unmatched)
@@ -165,7 +166,7 @@ def _is_same(before: CellRecord, first: EvaluatorRecord, after: CellRecord, seco
     return (first.code or first.fingerprint) == (second.code or second.fingerprint)
 
 
-def _expect_same_reads(questions: list[_Question], baseline: Tables, candidate: Tables) -> None:
+def expect_same_reads(questions: list[_Question], baseline: Tables, candidate: Tables) -> None:
     theirs, ours = StoredReads(baseline.folder), StoredReads(candidate.folder)
     for before, _, each in questions:
         earlier = next(other.fingerprint for other in before.evaluators if other.name == each.name)
@@ -215,6 +216,18 @@ def _answers(
     view: View,
     flips: int,
 ) -> list[Paired]:
+    with paired_cells(questions, baseline, candidate, view, votes=VOTE in reducers) as (pairing, sides):
+        return [
+            pairing.pair(*numbers, evaluator, flips, reducer)
+            for (_, _, evaluator), numbers, reducer in zip(questions, sides, reducers, strict=True)
+        ]
+
+
+@contextmanager
+def paired_cells(
+    questions: list[_Question], baseline: Tables, candidate: Tables, view: View, *, votes: bool = False
+) -> Iterator[tuple[Pairing, list[tuple[int, int]]]]:
+    """The loaded cells, and for each question the numbers of its baseline and its candidate."""
     before = {cell.key: number for number, (cell, _, _) in enumerate(questions)}
     after = {cell.key: number for number, (_, cell, _) in enumerate(questions, len(questions))}
     loads = (
@@ -222,13 +235,10 @@ def _answers(
     )
     with database.connect(_MEMORY_LIMIT) as db:
         recorded = any(b.recorded or c.recorded for b, c, _ in questions)
-        pairing = Pairing(db, view, recorded=recorded, votes=VOTE in reducers)
+        pairing = Pairing(db, view, recorded=recorded, votes=votes)
         for tables, cells in loads:
             pairing.load(tables, cells, [each for _, _, each in questions])
-        return [
-            pairing.pair(before[b.key], after[c.key], e, flips, reducer)
-            for (b, c, e), reducer in zip(questions, reducers, strict=True)
-        ]
+        yield pairing, [(before[b.key], after[c.key]) for b, c, _ in questions]
 
 
 def _inference(paired: Paired) -> Inference | None:

@@ -11,8 +11,12 @@ from evalray.results.reuse import Reuse
 from evalray.results.task_groups import GroupEntry
 from evalray.store.summary import SummaryEntry
 
-Kind = Literal["finished", "whole_run", "threshold", "max_errors", "max_cost", "regression"]
+Kind = Literal["finished", "whole_run", "threshold", "max_errors", "max_cost", "regression", "new_failures"]
 Verdict = Literal["passed", "failed", "regressed", "inconclusive"]
+CaseState = Literal["failed", "crashed", "worse", "unscored", "missing", "changed", "flaky", "new"]
+
+MOST_CASES = 20
+"""How many cases a result names."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +36,8 @@ class Gates:
     """The folder of a finished run to hold this one against."""
     margin: float | Mapping[str, float] | None = None
     """The largest drop from it that passes: for every evaluator, or for those named."""
+    no_new_failures: bool = False
+    """No case that passed in it may fail now."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.thresholds, Mapping):
@@ -48,10 +54,21 @@ class Gates:
             check_number("The margin", margin, 0, math.inf, "0 or more")
         if self.against == "":
             raise UsageError("against is empty. Give the folder of a stored run.")
-        if self.against is not None and not margins:
-            raise UsageError("against needs a margin: the largest drop that may pass, such as 0.02.")
+        if not isinstance(self.no_new_failures, bool):
+            raise UsageError(f"no_new_failures is {self.no_new_failures!r}. Give True or False.")
+        if self.against is not None and not margins and not self.no_new_failures:
+            raise UsageError(
+                "against needs a margin: the largest drop that may pass, such as 0.02. "
+                "For a small suite, give --no-new-failures instead."
+            )
+        if self.against is None and self.no_new_failures:
+            raise UsageError("--no-new-failures needs against: the folder of the run to compare with.")
         if self.against is None and margins:
             raise UsageError("A margin needs against: the folder of the run to compare with.")
+
+    @property
+    def has_margin(self) -> bool:
+        return self.margin is not None and self.margin != {}
 
     def __bool__(self) -> bool:
         return bool(self.thresholds) or (self.max_errors, self.max_cost, self.against) != (None, None, None)
@@ -68,6 +85,19 @@ def limit_for(entry: SummaryEntry, limits: Mapping[str, float]) -> float | None:
 
 
 @dataclass(frozen=True, kw_only=True)
+class GateCase:
+    """A case behind a gate's result. A `flaky` or `new` one did not count against the run."""
+
+    task: str
+    case_id: str
+    state: CaseState
+    detail: str = ""
+    """Its value, or how it did in each run."""
+    reason: str = ""
+    """The error or the evaluator's reason, or else the target and the output."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class GateResult:
     """One gate at one place. The names are empty for a gate on the whole run."""
 
@@ -78,11 +108,19 @@ class GateResult:
     evaluator: str = ""
     verdict: Verdict
     value: float | None = None
-    """The mean, share of errors or cost. For a regression, the candidate minus the baseline."""
+    """The mean, share of errors, cost or count of new failures. For a regression, the change in the mean."""
     limit: float | None = None
     ci_low: float | None = None
     ci_high: float | None = None
     message: str
+    cases: list[GateCase] = field(default_factory=list)
+    """The worst first, and at most `MOST_CASES`."""
+    more_cases: int = 0
+    """How many were left off that list."""
+    cases_needed: int | None = None
+    """For an inconclusive regression gate, about how many paired cases in all would settle it."""
+    left_out: list[str] = field(default_factory=list)
+    """On a cell's first result for new failures, its evaluators that give no pass or fail."""
 
     @property
     def passed(self) -> bool:

@@ -9,6 +9,7 @@ from evalray.core.errors import UsageError
 from evalray.core.names import nearest
 from evalray.core.plan import Plan, TaskGroup, cell_label, flat_groups
 from evalray.results.contests import verdict_spending
+from evalray.results.gate_cases import with_cases
 from evalray.results.gate_regression import check_baseline, open_baseline, regressions
 from evalray.results.gate_types import GateReport, GateResult, Gates, gate_names, limit_for, result_at
 from evalray.results.last_check import store_last_check
@@ -64,8 +65,13 @@ def check(tables: Tables, gates: Gates, view: View = DEFAULT_VIEW) -> GateReport
         results += [_errors(entry, gates.max_errors) for entry in entries]
     if gates.max_cost is not None:
         results.append(_cost(tables, gates.max_cost))
-    if baseline is not None:
+    if baseline is not None and gates.has_margin:
         results += regressions(tables, baseline, gates, figures, view)
+    if baseline is not None and gates.no_new_failures:
+        from evalray.results.gate_new_failures import new_failures
+
+        results += new_failures(tables, baseline, entries)
+    results = with_cases(tables, results, entries)
     checked = GateReport(results, read_reuse(tables), baseline.folder.uri if baseline else None)
     store_last_check(tables, checked)
     return checked
@@ -89,7 +95,8 @@ def within_plan(plan: Plan, gates: Gates, stated: Collection[str]) -> tuple[Gate
     gates = replace(gates, thresholds={k: v for k, v in gates.thresholds.items() if k not in left})
     if isinstance(gates.margin, Mapping):
         margin = {name: value for name, value in gates.margin.items() if name not in left}
-        gates = replace(gates, margin=margin or None, against=gates.against if margin else None)
+        against = gates.against if margin or gates.no_new_failures else None
+        gates = replace(gates, margin=margin or None, against=against)
     return gates, left
 
 

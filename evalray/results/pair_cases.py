@@ -269,6 +269,10 @@ class Pairing:
         stderr, bootstrap = from_resamples(differences, blocks).stderr, paired_bootstrap(differences, blocks)
         return replace(paired, figures=figures, bootstrap=bootstrap, stderr=stderr, clusters=blocks)
 
+    def rows(self, query: str, values: dict[str, Any] | None = None) -> list[Any]:
+        """Of a query over `tries` and `marks`, or over the `pairs` of the latest call of `pair`."""
+        return self._db.execute(query, values).fetchall()
+
     def _one(self, query: str, values: dict[str, Any] | None = None) -> dict[str, Any]:
         result = self._db.execute(query, values)
         return dict(zip((column[0] for column in result.description), result.fetchall()[0], strict=True))

@@ -18,12 +18,11 @@ if TYPE_CHECKING:
 
 _MOST_FIELDS_NAMED = 20
 
-_ROWS = """
-SELECT *, CASE WHEN value IS NOT NULL THEN coalesce(
+VERDICT = """CASE WHEN value IS NOT NULL THEN coalesce(
     passed, CASE WHEN value IN (0, 1) THEN (value = 0) = coalesce(direction = 'minimize', false) END
-) END AS verdict
-FROM scores
-"""
+) END"""
+"""Whether a row of `scores` passed. Null if it is neither a pass nor a fail."""
+_ROWS = f"SELECT *, {VERDICT} AS verdict FROM scores"
 # An evaluator is reduced in one way throughout a task, so that its cells can be compared.
 _CASE_COUNTS = """
 SELECT *, bool_and(judged = scored) OVER (PARTITION BY task, evaluator) AS verdicts

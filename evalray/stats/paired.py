@@ -33,12 +33,12 @@ def sign_test(ups: int, downs: int) -> float:
     return 1.0 if fewer == more else min(1.0, 2 * float(betainc(more, fewer + 1, 0.5)))
 
 
-def tango(ups: int, downs: int, pairs: int) -> tuple[float, float]:
+def tango(ups: float, downs: float, pairs: int) -> tuple[float, float]:
     """Tango's score interval for a difference of paired proportions. It has width even with no flips."""
     return _tango_low(ups, downs, pairs), -_tango_low(downs, ups, pairs)
 
 
-def _tango_low(ups: int, downs: int, pairs: int) -> float:
+def _tango_low(ups: float, downs: float, pairs: int) -> float:
     rejected, kept = -1.0, (ups - downs) / pairs
     for _ in range(60):
         delta = (rejected + kept) / 2

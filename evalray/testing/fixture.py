@@ -35,6 +35,7 @@ class AssertEval:
         max_cost: float | None = None,
         against: Any = None,
         margin: Any = None,
+        no_new_failures: bool = False,
         reduce: str = UNASKED,
         cluster_by: str | None = None,
         **options: Any,
@@ -47,6 +48,7 @@ class AssertEval:
             max_cost=max_cost,
             against=against._location if isinstance(against, Run) else against,
             margin=margin,
+            no_new_failures=no_new_failures,
         )
         view, run, stopped = View(reduce=reduce, cluster_by=cluster_by), getattr(task, "run", None), ""
         if not isinstance(run, Run):

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from evalray.core.plan import cell_label
-from evalray.reports.gates import gate_place, reuse_sentence
+from evalray.reports.gates import case_lines, gate_message, gate_place, reuse_sentence
 from evalray.reports.report import MOST_WARNINGS
 from evalray.reports.text import counted, number, one_line
-from evalray.results.gates import GateReport, Gates, check
+from evalray.results.gate_cases import tasks_of
+from evalray.results.gates import GateReport, GateResult, Gates, check
 from evalray.results.statistics import statistics
 from evalray.results.view import View
 from evalray.results.warnings import find_warnings
@@ -56,12 +57,8 @@ def judge(tables: Tables, gates: Gates, view: View) -> Verdict:
     """An evaluator is held to the gates that name it. Without one, every case has to pass it."""
     report, entries = check(tables, gates, view), statistics(tables, view)
     cells = {entry.key[:3] for entry in entries}
-    gated = [each for each in report.results if each.gate in ("threshold", "regression")]
-    problems = [
-        f"{each.verdict}: {' on '.join(filter(None, (each.gate, gate_place(each))))}. {each.message}"
-        for each in report.results
-        if not each.passed
-    ]
+    gated = [each for each in report.results if each.gate in ("threshold", "regression", "new_failures")]
+    problems = [_problem(each) for each in report.results if not each.passed]
     with tables.connect() as db:
         failures = {row[:4]: row[4] for row in db.execute(_COUNTS).fetchall()}
     blamed, checked = set(), set()
@@ -70,33 +67,38 @@ def judge(tables: Tables, gates: Gates, view: View) -> Verdict:
             each
             for each in gated
             if (each.model, each.variant, each.evaluator) == entry.key[1:]
-            and (each.task == entry.task or entry.task in _tasks_of(tables, each.task))
+            and entry.task in (each.task, *tasks_of(tables.record, each.task))
         ]
         if own or entry.passed is not None:
             checked.add(entry.key[:3])
-        if not all(each.passed for each in own):
+        # The gate on new failures names its own cases. Those that failed before are not to blame.
+        if not all(each.passed or each.gate == "new_failures" for each in own):
             blamed.add(entry.key)
         elif not own and (failed := failures.get(entry.key)):
             blamed.add(entry.key)
-            place = f"{cell_label(*entry.key[:3])}, {entry.evaluator}"
+            place = one_line(f"{cell_label(*entry.key[:3])}, {entry.evaluator}")
             problems.append(
                 f"failed: {place}. {failed:,} of {entry.total:,} did not pass, and it has no threshold."
             )
     problems += [
-        f"inconclusive: {cell_label(*cell)}. No evaluator gave a pass or a fail, and none has a threshold."
+        f"inconclusive: {one_line(cell_label(*cell))}. "
+        "No evaluator gave a pass or a fail, and none has a threshold."
         for cell in sorted(cells - checked)
     ]
     warnings = [f"Warning: {each}" for each in find_warnings(tables, entries)[:MOST_WARNINGS]]
-    summary = "\n  ".join(map(one_line, [*_figures(entries, report), *warnings]))
+    let_through = [line for each in report.results if each.passed for line in case_lines(each, MOST_CASES)]
+    summary = "\n  ".join(map(one_line, [*_figures(entries, report), *let_through, *warnings]))
     if not problems:
         return Verdict(summary, "")
     cases = list(_cases(tables, entries, blamed))
     results = f"To read a case: evalray show {one_line(shlex.quote(tables.folder.uri))} CASE"
-    return Verdict(summary, "\n".join([*cases[:1], *map(one_line, problems), *cases[1:], "", results]))
+    return Verdict(summary, "\n".join([*cases[:1], *problems, *cases[1:], "", results]))
 
 
-def _tasks_of(tables: Tables, group: str) -> list[str]:
-    return [task for each in tables.record.groups if each.name == group for task in each.tasks]
+def _problem(result: GateResult) -> str:
+    place = " on ".join(filter(None, (result.gate, gate_place(result))))
+    cases = case_lines(result) if result.gate == "new_failures" else []
+    return "\n  ".join([one_line(f"{result.verdict}: {place}. {gate_message(result)}"), *cases])
 
 
 def _figures(entries: list[SummaryEntry], report: GateReport) -> Iterator[str]:

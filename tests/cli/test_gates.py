@@ -94,6 +94,17 @@ def test_a_regression_gate_passes_only_on_evidence(monkeypatch, change, count, m
     assert (result["verdict"], result["value"]) == (verdict, pytest.approx(-count / 100))
 
 
+def test_a_small_suite_passes_until_a_case_that_passed_fails(monkeypatch):
+    monkeypatch.setenv("WRONG", "2")
+    evalray(f"{RUN} --limit 20 --out main")
+    assert verdicts(f"{RUN} --limit 20 --out same --against main --no-new-failures", 0) == ["passed"]
+    write({"jobs/small.yaml": JOB.partition("gates:")[0] + "gates: {against: main, no_new_failures: true}"})
+    assert verdicts("gate same --job small --margin 0.02", 3) == ["inconclusive", "passed"]
+    monkeypatch.setenv("WRONG", "3")
+    done = evalray(f"{RUN} --limit 20 --out new --against main --no-new-failures", 3)
+    assert "Case 2: failed (passed before, failed now)" in done.stdout
+
+
 def test_a_rise_is_the_regression_where_lower_is_better(monkeypatch):
     evalray(f"{RUN} {WORDS} --out short")
     monkeypatch.setenv("WRONG", "50")
@@ -122,6 +133,7 @@ def test_an_evaluator_that_the_baseline_lacks_does_not_pass_unseen():
         ("--threshold 0.8", "EVALUATOR=VALUE"),
         ("--against main", "needs a margin"),
         ("--margin 0.1", "needs against"),
+        ("--no-new-failures", "needs against"),
         ("--against '' --margin 0.1", "against is empty"),
         ("--against main --margin -0.1", "0 or more"),
         ("--against nowhere --margin 0.1", "is not a run"),

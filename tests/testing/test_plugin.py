@@ -70,6 +70,16 @@ def test_a_threshold_allows_failures_of_its_own_evaluator_only(assert_eval):
     assert "right failed" not in message
 
 
+def test_only_new_failures_are_blamed_against_a_baseline(assert_eval):
+    gate = {"against": assert_eval(one_wrong, CASES, right, thresholds={"right": 0}), "no_new_failures": True}
+    assert_eval(one_wrong, CASES, right, **gate)
+    message = failure(
+        assert_eval, lambda case: case.target.replace("Canberra", "").strip("L"), CASES, right, **gate
+    )
+    assert "\n  Case pe: failed (passed before, failed now): wanted Lima\n" in message
+    assert "Canberra" not in message
+
+
 def test_an_error_fails_the_test_unless_allowed_and_never_helps_a_mean(assert_eval):
     assert "the task raised: KeyError: 'no atlas'" in failure(assert_eval, one_error, CASES, right)
     assert_eval(one_error, CASES, right, max_errors=0.25)

@@ -23,3 +23,5 @@ class GateSettings(Section):
     """The folder of a finished run to hold this one against, from the root."""
     margin: _Amount | dict[str, _Amount] | None = None
     """The largest drop from it that passes: for every evaluator, or for those named."""
+    no_new_failures: bool = False
+    """No case that passed in that run may fail now. Flaky cases are allowed for where there are epochs."""

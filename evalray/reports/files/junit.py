@@ -1,6 +1,6 @@
 """JUnit XML for CI servers: a test for each gate, each cell's evaluator, and each attack."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
@@ -11,7 +11,7 @@ from evalray.core.plan import cell_label
 from evalray.core.warning import RunWarning
 from evalray.reports.attacks import Attacks
 from evalray.reports.figures import kind_of
-from evalray.reports.gates import gate_place, reuse_sentence
+from evalray.reports.gates import case_lines, gate_message, gate_place, reuse_sentence
 from evalray.reports.report import Report
 from evalray.reports.text import inert, number
 from evalray.results.gate_types import GateReport
@@ -33,6 +33,8 @@ class _Test:
     message: str
     problem: _Problem | None = None
     type: str = ""
+    details: Sequence[str] = ()
+    """Lines that follow the message in the test's text."""
 
 
 def render_junit(report: Report, gates: GateReport | None = None) -> str:
@@ -71,7 +73,13 @@ def _warning_test(warning: RunWarning) -> _Test:
 def _gate_tests(gates: GateReport) -> Iterator[_Test]:
     for result in gates.results:
         name = ": ".join(filter(None, (result.gate, gate_place(result))))
-        yield _Test(name, result.message, None if result.passed else "failure", result.verdict)
+        yield _Test(
+            name,
+            gate_message(result),
+            None if result.passed else "failure",
+            result.verdict,
+            case_lines(result),
+        )
 
 
 def _entry_test(entry: SummaryEntry) -> _Test:
@@ -102,12 +110,13 @@ def _add_suite(root: Element, name: str, tests: list[_Test]) -> Element:
     for test in tests:
         case = SubElement(suite, "testcase", classname=_text(f"evalray.{name}"), name=_text(test.name))
         message = _text(test.message)[:_LONGEST_MESSAGE]
+        text = "\n".join([message, *map(_text, test.details)])
         if test.problem is None:
-            SubElement(case, "system-out").text = message
+            SubElement(case, "system-out").text = text
         elif test.problem == "skipped":
             SubElement(case, "skipped", message=message)
         else:
-            SubElement(case, test.problem, message=message, type=test.type).text = message
+            SubElement(case, test.problem, message=message, type=test.type).text = text
     _count(suite)
     return suite
 

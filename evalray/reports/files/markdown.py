@@ -9,18 +9,29 @@ from evalray.reports import suite_words
 from evalray.reports.attacks import Attacks
 from evalray.reports.figures import figure, interval, kind_of, label_counts, shortfalls
 from evalray.reports.files.markdown_text import code, prose, table
-from evalray.reports.gates import gate_place, reuse_sentence, verdict_sentence
+from evalray.reports.gates import (
+    BRIEF,
+    case_name,
+    case_state,
+    cases_left_off,
+    gate_message,
+    gate_place,
+    reuse_sentence,
+    verdict_sentence,
+)
 from evalray.reports.preferences import preference_blocks
 from evalray.reports.report import MOST_WARNINGS, Report
 from evalray.reports.terminal.attacks import MOST_ROWS
 from evalray.reports.text import counted, spending
-from evalray.results.gate_types import GateReport
+from evalray.results.gate_types import MOST_CASES, GateReport, GateResult
 from evalray.store.summary import SummaryEntry
 
 _PLACE = ("Task", "Model", "Variant", "Evaluator")
 _INTERVAL = "95% interval"
 _FIGURES = ("Mean", "Value", "Micro", "Macro", _INTERVAL, "Scored", "Count", "Breached", "Errors")
 _LONGEST_MESSAGE = 300
+_MOST_GATE_CASES = 60
+"""Over all gates, so that the report fits in a comment on a pull request."""
 
 
 def render_markdown(report: Report, gates: GateReport | None = None) -> str:
@@ -59,17 +70,31 @@ def _warnings(report: Report) -> Iterator[str]:
 
 def _gates(gates: GateReport) -> Iterator[str]:
     yield f"## {verdict_sentence(gates).removesuffix('.')}"
+    results = sorted(gates.results, key=lambda each: each.passed)
     rows = [
         (
             each.verdict if each.passed else f"**{each.verdict}**",
             code(each.gate),
             code(gate_place(each)),
-            each.message,
+            gate_message(each, prose, code),
         )
-        for each in sorted(gates.results, key=lambda each: each.passed)
+        for each in results
     ]
     yield table(("Verdict", "Gate", "Where", "Why"), rows)
+    yield from _gate_cases([each for each in results if each.cases])
     yield reuse_sentence(gates.reuse) + (f" Baseline: {code(gates.against)}" if gates.against else "")
+
+
+def _gate_cases(results: list[GateResult]) -> Iterator[str]:
+    shown = results[: _MOST_GATE_CASES // BRIEF]
+    for result in shown:
+        most = min(_MOST_GATE_CASES // len(shown), MOST_CASES)
+        yield f"### Cases of {code(result.gate)} on {code(gate_place(result), _LONGEST_MESSAGE)}"
+        rows = [(code(case_name(result, c)), case_state(c), code(c.reason)) for c in result.cases[:most]]
+        yield table(("Case", "Result", "Reason"), rows)
+        yield from cases_left_off(result, most)
+    if more := results[len(shown) :]:
+        yield f"The JUnit and JSON reports name the cases of {counted(len(more), 'more check')}."
 
 
 def _suite(report: Report) -> Iterator[str]:
