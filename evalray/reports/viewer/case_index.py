@@ -31,7 +31,8 @@ class CaseIndex:
         self._tables = tables
         self._cells = cells = tables.record.cells
         self._evaluators = list(dict.fromkeys(each.name for cell in cells for each in cell.evaluators))
-        self._has_rivals = len({cell.dataset for cell in cells}) < len(cells)
+        self._datasets = len({cell.dataset for cell in cells})
+        self._has_rivals = self._datasets < len(cells)
         self._found: Recent[pa.Table] = Recent(_KEPT_BYTES, lambda table: max(table.nbytes, _LEAST_BYTES))
         self._db = database.connect_working(_MEMORY_LIMIT)
         self._db.execute(STREAMS_ARE_LARGE)
@@ -72,9 +73,8 @@ class CaseIndex:
             pair = {"fails": query.fails, "passes": query.passes, "slot": scope["slot"]}
             found["losses"] = self._find(sql.LOSSES, pair)
         if query.key is not None:
-            found["with_field"] = self._find(
-                sql.with_field(query.key), {"value": query.value}, sql.FIELD_COLUMNS
-            )
+            with_field, columns = sql.with_field(query.key, self._datasets)
+            found["with_field"] = self._find(with_field, {"value": query.value}, columns)
         if query.cause:
             found["with_cause"] = self._find(
                 sql.WITH_CAUSE, {**streamed, "cause": query.cause}, sql.CAUSE_COLUMNS

@@ -63,11 +63,12 @@ HAVING coalesce(
 )
 """
 
-FIELD_COLUMNS = {"outcomes": [*CELL, "position", "metadata"]}
 
-
-def with_field(key: str) -> str:
-    return f"SELECT n FROM ({_OUTCOMES}) WHERE {field_sql(key)} IS NOT DISTINCT FROM $value::TEXT"
+def with_field(key: str, datasets: int) -> tuple[str, dict[str, list[str]]]:
+    """The query, and the columns that it reads. With one dataset, `n` is known without reading the cell."""
+    cell, source = (CELL, _OUTCOMES) if datasets > 1 else ((), "SELECT *, position::INT AS n FROM outcomes")
+    query = f"SELECT n FROM ({source}) WHERE {field_sql(key)} IS NOT DISTINCT FROM $value::TEXT"
+    return query, {"outcomes": [*cell, "position", "metadata"]}
 
 
 _ERROR = ("status", "error_type", "error")
