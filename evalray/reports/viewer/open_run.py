@@ -100,7 +100,7 @@ class OpenRun:
 
     def latest(self) -> Snapshot:
         """As `refresh`, if that is quick. A slow one goes on behind, and this gives the snapshot before."""
-        if self._snapshot is None:
+        if self._snapshot is None or self._has_finished_since(self._snapshot):
             return self.refresh()
         with self._starting:
             earlier = self._started
@@ -113,6 +113,11 @@ class OpenRun:
         if started.done():
             started.result()
         return self._snapshot
+
+    def _has_finished_since(self, snapshot: Snapshot) -> bool:
+        """Then all of its rows have moved, and following them costs more than reading the run anew."""
+        was_finished = snapshot.tables.stored.status == "finished"
+        return not was_finished and read_record(self._folder).status == "finished"
 
     def _refresh_and_rest(self) -> None:
         began = time.monotonic()
@@ -140,7 +145,9 @@ class OpenRun:
 
     def read(self, answer: Callable[[Snapshot], T]) -> T:
         """From the rows of the last refresh, unless a writer has moved them since."""
-        snapshot = self._snapshot or self.refresh()
+        snapshot = self._snapshot
+        if snapshot is None or self._has_finished_since(snapshot):
+            snapshot = self.refresh()
         for _ in range(_MOST_READINGS - 1):
             # DuckDB raises its own error when a file that it scans has gone.
             with suppress(RowsMoved, FileGone, duckdb.Error):
