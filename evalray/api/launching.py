@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalray.api.run import Run
 from evalray.core.errors import Interrupted
@@ -21,6 +21,9 @@ from evalray.store.folder import Folder
 from evalray.store.layout import SUMMARY
 from evalray.store.summary import summary_entries
 from evalray.store.tables import Tables
+
+if TYPE_CHECKING:
+    from evalray.results.gates import Gates
 
 
 def run_plan(plan: Plan) -> Run:
@@ -57,17 +60,25 @@ async def run_plan_async(plan: Plan) -> Run:
     return waiting.result()
 
 
-def execute_plan(plan: Plan, observer: Observer, interrupt: threading.Event | None = None) -> str:
+def execute_plan(
+    plan: Plan, observer: Observer, interrupt: threading.Event | None = None, gates: "Gates | None" = None
+) -> str:
     """The way from every front door into the engine, and so the place to give a plan its steering."""
     from evalray.api.preferences import execute_with_judges
 
-    return execute_with_judges(plan, observer, interrupt, lambda rest: _execute(rest, observer, interrupt))
+    return execute_with_judges(
+        plan, observer, interrupt, lambda rest: _execute(rest, observer, interrupt, gates)
+    )
 
 
-def _execute(plan: Plan, observer: Observer, interrupt: threading.Event | None) -> str:
+def _execute(plan: Plan, observer: Observer, interrupt: threading.Event | None, gates: "Gates | None") -> str:
     from evalray.engine.driver import execute
+    from evalray.results.stopping.steering import steering_of
 
-    return execute(plan, observer, interrupt)
+    steering = steering_of(plan.policy, gates)
+    if steering is None and plan.policy.seed:
+        observer.note("--seed orders the cases for --until. It has no effect here, and seeds no model.")
+    return execute(plan, observer, interrupt, steering)
 
 
 def _run(plan: Plan, interrupt: threading.Event | None) -> Run:

@@ -14,6 +14,7 @@ from evalray.core.errors import RunUnfinished
 
 if TYPE_CHECKING:
     from evalray.core.plan import Plan
+    from evalray.results.gates import Gates
 
 
 @click.command()
@@ -74,6 +75,7 @@ def run(format_: str, dry_run: bool, full: bool, reports: tuple[str, ...], **fla
     from evalray.engine.driver import preview
     from evalray.reports.trackers.sending import checked_trackers, log_or_warn
     from evalray.results.gates import check_plan
+    from evalray.results.stopping.steering import gates_of
     from evalray.results.view import View
 
     outputs, gate_settings = Outputs(format_, reports), take_gates(flags)
@@ -93,6 +95,7 @@ def run(format_: str, dry_run: bool, full: bool, reports: tuple[str, ...], **fla
         gates = request.gates_within(plan, gates, gate_settings)
         trackers = checked_trackers(plan.policy.log_to)
         single, judges = split_plan(plan)
+        gates = gates_of(plan.policy, gates)
         refuse_gates_on(judges, gates)
         check_plan(single, gates)
         cells, estimates = preview(single) if dry_run else ([], [])
@@ -105,15 +108,14 @@ def run(format_: str, dry_run: bool, full: bool, reports: tuple[str, ...], **fla
         return show_size(cells, estimates) if manifests else show_plan(cells, estimates, format_)
     # Yesterday's checkpoints have had their verdict, and must not fail today's.
     models = {cell.model for cell in plan.cells} if plan.policy.add else None
+    view = View(full=full, cluster_by=plan.policy.cluster_by)
     try:
-        path = _execute(plan)
+        path = _execute(plan, gates)
     except RunUnfinished as error:
         if error.path:
-            outputs.publish(plan.policy.out or error.path, gates, View(full=full), models=models)
+            outputs.publish(plan.policy.out or error.path, gates, view, models=models)
         raise
-    report, checked = outputs.publish(
-        plan.policy.out or path, gates, View(full=full), just_finished=True, models=models
-    )
+    report, checked = outputs.publish(plan.policy.out or path, gates, view, just_finished=True, models=models)
     log_or_warn(plan.policy.out or path, trackers, say)
     fail_on_gates(checked, format_)
     if report.attacks:
@@ -125,9 +127,9 @@ def run(format_: str, dry_run: bool, full: bool, reports: tuple[str, ...], **fla
     )
 
 
-def _execute(plan: "Plan") -> str:
+def _execute(plan: "Plan", gates: "Gates") -> str:
     from evalray.api.launching import execute_plan
     from evalray.reports.terminal.progress import display
 
     with redirect_stdout(sys.stderr), display() as observer:
-        return execute_plan(plan, observer)
+        return execute_plan(plan, observer, gates=gates)

@@ -16,6 +16,8 @@ from evalray.core.score import Verdict
 from evalray.core.values import as_text
 
 Direction = Literal["maximize", "minimize"]
+Bounds = tuple[float, float]
+SHARE: Bounds = (0.0, 1.0)
 
 
 class EvaluationData(CaseContent[InputT, OutputT], Generic[InputT, OutputT]):
@@ -66,6 +68,7 @@ class EvaluatorOptions(TypedDict, total=False):
     retries: int
     resources: Mapping[str, float]
     reasoning_markers: str | Sequence[str]
+    score_bounds: Sequence[float]
 
 
 def _are_amounts(value: Any) -> bool:
@@ -78,6 +81,11 @@ def _are_amounts(value: Any) -> bool:
 def _are_markers(value: Any) -> bool:
     pair = value if isinstance(value, list | tuple) else [value, value]
     return len(pair) == 2 and all(isinstance(each, str) and each.strip() for each in pair)
+
+
+def _are_bounds(value: Any) -> bool:
+    are_numbers = isinstance(value, list | tuple) and all(isinstance(each, int | float) for each in value)
+    return are_numbers and len(value) == 2 and -math.inf < value[0] < value[1] < math.inf
 
 
 def _checked_option(option: str, value: Any) -> Any:
@@ -97,6 +105,7 @@ def _checked_option(option: str, value: Any) -> Any:
             value is None or _are_markers(value),
             'an end marker, or a pair such as ["<a>", "</a>"]',
         ),
+        "score_bounds": (value is None or _are_bounds(value), "the lowest and highest score, such as [1, 5]"),
     }[option]
     if not valid:
         raise UsageError(f"{option} is {value!r}. Give {wanted}.")
@@ -125,6 +134,8 @@ class Evaluator(Generic[InputT, OutputT]):
     """What each of its actors reserves: `CPU`, `GPU`, `memory` in bytes, or a custom resource."""
     reasoning_markers: str | Sequence[str] | None = None
     """The markers around reasoning that a run takes out of the output, or only the one that ends it."""
+    score_bounds: Sequence[float] | None = None
+    """The lowest and the highest value that it can give. A run can stop early only by a score with bounds."""
 
     def __init__(self, name: str | None = None) -> None:
         if name is not None:
@@ -151,6 +162,10 @@ class Evaluator(Generic[InputT, OutputT]):
         It is called on the driver as the run ends, with the items of the first of `get_figures`.
         """
         return self.get_figures()
+
+    def get_bounds(self, figure: str) -> Sequence[float] | None:
+        """Write it where the figures differ in their `score_bounds`."""
+        return self.score_bounds
 
     def with_options(self, **options: Unpack[EvaluatorOptions]) -> Self:
         """A copy with other options, such as a name, a version or a timeout."""
@@ -190,6 +205,10 @@ class FunctionEvaluator(NamedEvaluator):
     def get_name(self) -> str:
         function = unbound(self.function)
         return self.name or str(getattr(function, "__name__", type(function).__name__))
+
+    def get_bounds(self, figure: str) -> Sequence[float] | None:
+        returns = getattr(unbound(self.function), "__annotations__", {}).get("return")
+        return self.score_bounds or (SHARE if returns in (bool, "bool") else None)
 
     def entry_point(self) -> Callable[[EvaluationData[Any, Any]], Any]:
         function = self.function

@@ -23,6 +23,7 @@ from evalray.core.plan import LOCAL_CONCURRENCY, Cell, Plan, Policy
 from evalray.core.reducers import epochs_needed
 from evalray.core.run_options import OPTIONS, TYPES, RunOptions
 from evalray.core.tags import run_tags
+from evalray.core.until import parse_until
 from evalray.core.values import one_or_many
 
 __all__ = ["RunOptions", "given_options", "make_plan", "make_policy", "new_out"]
@@ -80,6 +81,7 @@ def new_out() -> str:
 
 def make_policy(options: RunOptions) -> Policy:
     given = _fields_of(Policy, _checked(options))
+    parse_until(given.get("until"))
     return Policy(
         **given,
         local_concurrency=None if "concurrency" in given else LOCAL_CONCURRENCY,

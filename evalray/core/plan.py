@@ -136,6 +136,11 @@ class Policy:
     """The trackers to which a front door sends the figures, once they are stored."""
     tags: Mapping[str, str] = field(default_factory=dict)
     """They join those that the run has."""
+    until: str | None = None
+    """The rule by which the run stops early. The next three are its settings."""
+    confidence: float = 0.95
+    seed: int = 0
+    cluster_by: str | None = None
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,22 @@ class RunOptions(TypedDict, total=False):
         float | None,
         Option("Stop, resumably, at this cost. Models need input_price and output_price.", "AMOUNT", gt=0),
     ]
+    until: Annotated[
+        str | None,
+        Option("Stop once settled: best, best(margin=M), gates, width(W) or end.", "RULE", task_only=True),
+    ]
+    confidence: Annotated[
+        float | None,
+        Option("Of what --until decides. Default: 0.95.", "SHARE", ge=0.5, le=0.999999, task_only=True),
+    ]
+    seed: Annotated[
+        int | None,
+        Option("Of the order in which --until takes cases. Default: 0.", "N", ge=0, task_only=True),
+    ]
+    cluster_by: Annotated[
+        str | None,
+        Option("Treat cases that share this metadata field as dependent.", "FIELD", task_only=True),
+    ]
     log_to: Annotated[
         Sequence[str] | str | None,
         Option("Send the figures to mlflow, tensorboard or wandb. Repeat it for several.", "TRACKER"),

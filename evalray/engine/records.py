@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-from evalray.core.errors import StoreError, UsageError
-from evalray.core.evaluator import Direction, Evaluator, Figure
+from evalray.core.errors import StoreError, UsageError, about
+from evalray.core.evaluator import Bounds, Direction, Evaluator, Figure
 from evalray.core.plan import Cell, Plan, TaskGroup, cell_label
 from evalray.core.secrets import is_secret
 from evalray.core.source import Source
@@ -137,10 +137,18 @@ class Recorder:
 def figure_fields(evaluator: Evaluator[Any, Any], figures: Mapping[str, Figure]) -> dict[str, Any]:
     """Those of the evaluator's record."""
     records = [_figure(evaluator, *each) for each in figures.items()]
-    own = FigureRecord(name=evaluator.get_name(), direction=evaluator.direction)
+    own = _figure(evaluator, evaluator.get_name(), Figure())
     if [each.name for each in records] == [own.name]:
         own = records.pop()
-    return {"direction": own.direction, "corpus": own.corpus, "metadata": own.metadata, "figures": records}
+    return {**own.model_dump(exclude={"name"}), "figures": records}
+
+
+def _bounds(evaluator: Evaluator[Any, Any], figure: str) -> Bounds | None:
+    if (bounds := evaluator.get_bounds(figure)) is None:
+        return None
+    with about(f'Evaluator "{evaluator.get_name()}"'):
+        Evaluator[Any, Any]().with_options(score_bounds=bounds)  # Checks what a class sets for itself.
+    return float(bounds[0]), float(bounds[1])
 
 
 def _figure(evaluator: Evaluator[Any, Any], name: str, figure: Figure) -> FigureRecord:
@@ -154,7 +162,8 @@ def _figure(evaluator: Evaluator[Any, Any], name: str, figure: Figure) -> Figure
         raise UsageError(f"{place} is {figure}. Give a function, and maximize or minimize as the direction.")
     corpus = aggregate.formula if isinstance(aggregate, OfSums) else None if aggregate is None else CUSTOM
     metadata = None if figure.metadata is None else dict(figure.metadata)
-    return FigureRecord(name=name, direction=direction, corpus=corpus, metadata=metadata)
+    bounds = _bounds(evaluator, name)
+    return FigureRecord(name=name, direction=direction, corpus=corpus, metadata=metadata, bounds=bounds)
 
 
 def aggregates(evaluators: Mapping[CellKey, Sequence[Evaluator[Any, Any]]]) -> dict[Key, Aggregate]:

@@ -17,6 +17,8 @@ class ListingEvaluator(NamedEvaluator):
 class Check(ListingEvaluator):
     """A deterministic evaluator. Write `score`."""
 
+    score_bounds = (0, 1)
+
     def score(self, data: Data) -> Score:
         raise NotImplementedError
 

@@ -26,7 +26,7 @@ from evalray.core.identity import PINNED
 from evalray.fingerprint.project import is_generated, is_project_class, is_project_function
 
 # They say how an evaluator is run and what it is called, not what it decides.
-_EVALUATOR_POLICY = {"concurrency", "timeout", "retries", "resources", "name"}
+_EVALUATOR_POLICY = {"concurrency", "timeout", "retries", "resources", "name", "score_bounds", "get_bounds"}
 _SHOWN_BY_STR = (decimal.Decimal, fractions.Fraction, uuid.UUID, range, datetime.timedelta, datetime.timezone)
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 # What these packages make is a handle on the running process, whatever its attributes say.

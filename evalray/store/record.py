@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evalray.core.errors import UsageError
-from evalray.core.evaluator import Direction
+from evalray.core.evaluator import Bounds, Direction
 from evalray.core.plan import STEP, Tag, Weighting
 from evalray.core.secrets import redact_json
 from evalray.core.values import digest, storable
@@ -37,6 +37,7 @@ class FigureRecord(_Record):
     direction: Direction = "maximize"
     corpus: str | None = None
     metadata: dict[str, Any] | None = None
+    bounds: Bounds | None = None
 
 
 class EvaluatorRecord(_Record):
@@ -49,6 +50,8 @@ class EvaluatorRecord(_Record):
     """The formula in `evalray.stats.corpus` that gives its figure in place of the mean, or `custom`."""
     metadata: dict[str, Any] | None = None
     """That of its `Figure`."""
+    bounds: Bounds | None = None
+    """The lowest and the highest value that it declares. They are in no fingerprint."""
     settings: dict[str, Any] = {}
     added: bool = False
     """It came from `evalray score`, and not from the plan."""
@@ -156,6 +159,10 @@ class CellStop(_Record):
     variant: str
     draws: int
     """The prefix of the order at which it stopped. It may have rows beyond, which were paid for by then."""
+    cases: int = 0
+    """How many of its cases lie in that prefix."""
+    order: str = ""
+    """The task whose order of cases it follows. Tasks on one dataset share theirs."""
 
     @property
     def key(self) -> CellKey:

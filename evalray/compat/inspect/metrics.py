@@ -23,7 +23,7 @@ from inspect_ai.scorer._scorer import as_scorer_spec, unique_scorer_name
 from evalray.compat.inspect.samples import jsonable
 from evalray.compat.inspect.scoring import InspectScorer, as_number, computed_at_the_end
 from evalray.core.errors import UsageError
-from evalray.core.evaluator import Figure
+from evalray.core.evaluator import SHARE, Figure
 from evalray.core.values import to_json
 from evalray.stats.corpus import Unresampled
 
@@ -81,6 +81,7 @@ def evaluators_from(
                 values_only=bool(infos) and reducers_are_stock and set(stock) <= _MEANS | _SPREADS,
                 declared=None if place else tuple(infos),
                 logged=_logged(logged[name], reducer_names) if infos else "{}",
+                score_bounds=SHARE if stock[:1] == ["accuracy"] else None,
             )
         )
     return tuple(evaluators)

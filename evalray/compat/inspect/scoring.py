@@ -32,6 +32,7 @@ class InspectScorer(Evaluator[Any, Any]):
     """The names of all the task's scorers, if this one also carries the scores that solvers give."""
     logged: str = field(default="{}", repr=False)
     """What a log's header says of its `scorer` and `reducers`, as JSON. run.json keeps it for an export."""
+    score_bounds: tuple[float, float] | None = None
     target_is_answer = False
 
     def identity(self) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import logging
 import math
 import pickle
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,12 +12,13 @@ from typing import Any
 from evalray.compat.lm_eval.documents import as_document
 from evalray.compat.lm_eval.portable import decoded, score_document
 from evalray.compat.lm_eval.sandboxed import in_sandbox
-from evalray.core.evaluator import EvaluationData, Evaluator, Figure
+from evalray.core.evaluator import SHARE, EvaluationData, Evaluator, Figure
 from evalray.core.identity import stored_as
 from evalray.core.score import Score
 from evalray.sandbox.base import SandboxSpec
 
 _RIGHT_OR_WRONG = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info", "exact_match")
+_SHARES = re.compile(r"(\w+_)?acc|acc_\w+|exact_match|em|math_verify|mc[12]|pass@\d+|pass_at_\w+")
 
 
 def figure_name(metric: str, filter_: str) -> str:
@@ -53,6 +55,9 @@ class TaskMetrics(Evaluator[Any, Any]):
 
     def get_figures(self) -> Mapping[str, Figure]:
         return self.figures
+
+    def get_bounds(self, figure: str) -> Sequence[float] | None:
+        return self.score_bounds or (SHARE if _SHARES.fullmatch(figure.partition(",")[0]) else None)
 
     def evaluate(self, data: EvaluationData[Any, Any], /) -> Any:
         return self._scores(score_document(self._opened, _document(data)))

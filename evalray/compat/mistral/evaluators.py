@@ -86,6 +86,8 @@ class Evaluator(_Described, core.Evaluator[Any, Any]):
             # Each repeat has its own time and attempts, so that one failure does not redo the others.
             timeout, retries = self.num_scores * limits.attempts * (timeout + CODE_BACKOFF.longest), 0
         vars(self).update(concurrency=limits.concurrency, timeout=timeout, retries=retries)
+        if self.min_value is not None:
+            vars(self).update(score_bounds=(self.min_value, self.max_value))
 
     def entry_point(self) -> Callable[[EvaluationData[Any, Any]], Any]:
         return self._repeat if self.num_scores > 1 else self.scorer

@@ -47,6 +47,7 @@ class Choice(NamedEvaluator):
     letters: str = "ABCDEFGHIJ"
     name: str | None = field(default="choice", kw_only=True)
     version = "2"
+    score_bounds = (0, 1)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.letters, str) and re.fullmatch("[A-Z]+", self.letters)):

@@ -23,6 +23,7 @@ class MathEqual(NamedEvaluator):
 
     name: str | None = field(default="math", kw_only=True)
     version = "2"
+    score_bounds = (0, 1)
 
     def __post_init__(self) -> None:
         require_extra("math_verify", "math")

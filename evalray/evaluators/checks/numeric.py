@@ -26,6 +26,7 @@ class Numeric(NamedEvaluator):
     decimal_comma: bool = False
     name: str | None = field(default="numeric", kw_only=True)
     version = "2"
+    score_bounds = (0, 1)
 
     def __post_init__(self) -> None:
         check_number("tolerance", self.tolerance, 0, math.inf, "a number that is 0 or more")

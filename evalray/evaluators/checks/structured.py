@@ -62,6 +62,7 @@ class JsonEqual(NamedEvaluator):
 
     name: str | None = field(default="json_equal", kw_only=True)
     version = "2"
+    score_bounds = (0, 1)
 
     def evaluate(self, data: Data) -> Score:
         target, answer = _json_target(data), _json_in(data.answer)
@@ -77,6 +78,7 @@ class JsonSchema(NamedEvaluator):
     name: str | None = field(default="json_schema", kw_only=True)
     target_is_answer = False
     version = "2"
+    score_bounds = (0, 1)
 
     def __post_init__(self) -> None:
         if isinstance(self.schema, str | os.PathLike):

@@ -49,6 +49,7 @@ class Exact(NamedEvaluator):
     case_sensitive: bool = True
     name: str | None = field(default="exact", kw_only=True)
     version = "2"
+    score_bounds = (0, 1)
 
     def __post_init__(self) -> None:
         check_flag("case_sensitive", self.case_sensitive)
@@ -111,6 +112,7 @@ class Regex(NamedEvaluator):
     case_sensitive: bool = True
     name: str | None = field(default="regex", kw_only=True)
     version = "2"
+    score_bounds = (0, 1)
 
     def __post_init__(self) -> None:
         check_flag("case_sensitive", self.case_sensitive)
@@ -162,6 +164,7 @@ class F1(NamedEvaluator):
 
     name: str | None = field(default="f1", kw_only=True)
     version = "2"
+    score_bounds = (0, 1)
 
     def evaluate(self, data: Data) -> Score:
         target = target_of(data)

@@ -51,6 +51,10 @@ class BaseJudge(_Limits):
         rubric = self.rubrics()[0]
         return [(rubric, evidence) for evidence in rubric.evidence(data)]
 
+    def get_bounds(self, figure: str) -> Sequence[float]:
+        values = [each.value for rubric in self.rubrics() for each in rubric.levels if each.value is not None]
+        return self.score_bounds or (float(min([0, *values])), float(max([1, *values])))
+
     def prepare(self) -> None:
         model = self._placed_model()
         model.check()

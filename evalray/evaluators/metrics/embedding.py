@@ -28,6 +28,7 @@ class EmbeddingSimilarity(NamedEvaluator):
     name: str | None = field(default="embedding_similarity", kw_only=True)
     concurrency = 128
     version = "2"
+    score_bounds = (-1, 1)
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str):

@@ -89,6 +89,7 @@ class Rouge(NamedEvaluator):
     """Drops every letter but a to z, as rouge-score does by itself."""
     name: str | None = field(default="rouge", kw_only=True)
     version = "2"
+    score_bounds = (0, 1)
 
     def __post_init__(self) -> None:
         require_extra("rouge_score", "text")

@@ -23,6 +23,8 @@ def _stored(data: Data, key: str, task: str) -> Any:
 class Accuracy(NamedEvaluator):
     """Passes when the likeliest choice is right. Of equals, the first is picked."""
 
+    score_bounds = (0, 1)
+
     def evaluate(self, data: Data) -> Score:
         weights = [self._weight(each) for each in _stored(data, "likelihoods", "choice_likelihood")]
         picked, choices = weights.index(max(weights)), choices_in(data.metadata)

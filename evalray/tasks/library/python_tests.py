@@ -128,6 +128,7 @@ class ProgramFinished(NamedEvaluator):
     raw: bool = field(default=False, compare=False)
     name: str | None = field(default="tests", kw_only=True)
     version = _VERSION
+    score_bounds = (0, 1)
 
     def in_sandbox(self, sandbox: SandboxSpec) -> Self:
         placed = copy.copy(self)

@@ -23,6 +23,7 @@ class Analyze(NamedEvaluator):
     """Passes when the analyzer finds no error."""
 
     name: str | None = field(default="analyze", kw_only=True)
+    score_bounds = (0, 1)
 
     def evaluate(self, data: Data) -> Score:
         found = _issues(data)
@@ -36,6 +37,7 @@ class PassedTests(NamedEvaluator):
     """The share of the tests that pass. It is 0 if they did not run to their end."""
 
     name: str | None = field(default="tests", kw_only=True)
+    score_bounds = (0, 1)
 
     def evaluate(self, data: Data) -> Score:
         found = evidence_named(data, "tests")
@@ -58,6 +60,7 @@ class CodeComposite(NamedEvaluator):
     markers: tuple[tuple[str, ...], ...] = ()
     """What the code should hold besides the sample's required_widgets: one text of each group."""
     name: str | None = field(default="code", kw_only=True)
+    score_bounds = (0, 1)
 
     def evaluate(self, data: Data) -> Score:
         code = evidence_named(data, "code")
@@ -101,6 +104,7 @@ class UsedMcp(NamedEvaluator):
 
     required: tuple[str, ...] = ()
     name: str | None = field(default="mcp_used", kw_only=True)
+    score_bounds = (0, 1)
 
     def evaluate(self, data: Data) -> Score:
         called = evidence_named(data, "mcp_calls")
@@ -115,6 +119,7 @@ class UsedSkill(NamedEvaluator):
     """Passes when the model called the `skill` tool."""
 
     name: str | None = field(default="skill_used", kw_only=True)
+    score_bounds = (0, 1)
 
     def evaluate(self, data: Data) -> Score:
         return Score(passed="skill" in (data.output_metadata or {}).get("tool_calls", ()))

@@ -1,0 +1,1 @@
+"""Stopping a run once its answer is settled, and reading a run that was stopped."""
