@@ -330,7 +330,7 @@ class Run:
     def _repr_html_(self) -> str:
         return notebook.report_html(build_report(Tables(self._folder)))
 
-    def score(
+    def score(  # type: ignore[misc]  # Its `seed` takes the place of the run's.
         self,
         evaluators: Any = (),
         *,
@@ -355,7 +355,8 @@ class Run:
         from evalray.engine.scoring import Revision
         from evalray.tasks.roles import graded_evaluator, only_grader
 
-        policy, given = make_policy(options), given_options(options)
+        given = given_options(options)
+        policy = make_policy(given)
         for name in given:
             if OPTIONS[name].task_only:
                 raise UsageError(f"{name} has no meaning when a stored run is scored. Leave it out.")

@@ -89,5 +89,5 @@ def _changes(before: Series, after: Series, places: Ranks, span: float, cut: sli
     low, high = new.low - old.high, new.high - old.low
     unknown = (old.low < old.high) | (new.low < new.high)
     paired = (theirs >= 0) & (old.counted > 0) & (new.counted > 0)
-    counted = paired * np.maximum(before.has_score(theirs), after.has_score(cut))
+    counted = np.asarray(paired & (before.has_score(theirs) | after.has_score(cut)), float)
     return Values(np.where(unknown, -span, low), np.where(unknown, span, high), counted)

@@ -1,7 +1,7 @@
 """A mean over one cell or over several tasks, as the draws that the statistics take."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,8 @@ from evalray.core.evaluator import Bounds
 from evalray.results.stopping.order import Order
 from evalray.results.stopping.series import Counting, FigureKey, Series, Values
 from evalray.stats.sequential import Draws
+
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Measure:
         # A draw that the order favours more than this mean does counts for less when it comes.
         self._full = weights * (wanted / weights).max()
         self._sums = np.zeros((3, size))
-        self._draws = Draws(*np.zeros((3, size)), weights / weights.sum(), size, *bounds)
+        low, high, counted = np.zeros((3, size))
+        self._draws = Draws(low, high, counted, weights / weights.sum(), size, *bounds)
         self._filled = 0
 
     @classmethod
@@ -70,10 +73,24 @@ class Measure:
         return self.draws(prefix).negated() if self.minimizes else self.draws(prefix)
 
     def figure(self, prefix: int, alpha: float) -> dict[str, Any]:
-        draws = self.draws(prefix)
-        low, high = draws.interval(alpha)
-        mean = known_mean(draws)
-        return {"mean": None if mean is None else min(max(mean, low), high), "ci_low": low, "ci_high": high}
+        low, high = self.draws(prefix).interval(alpha)
+        means = [(mean, each.weight) for each in self.terms if (mean := self._mean(each, prefix)) is not None]
+        if not means:
+            return {"mean": None, "ci_low": low, "ci_high": high}
+        mean = sum(mean * weight for mean, weight in means) / sum(weight for _, weight in means)
+        return {"mean": mean, "ci_low": min(low, mean), "ci_high": max(high, mean)}
+
+    def _mean(self, term: Term, prefix: int) -> float | None:
+        """Of what is known of its cases in the prefix."""
+        cases, (least, most) = term.series.cases, self.bounds
+        count = cases.within(prefix)
+        low, high, counted = term.values(slice(count))
+        if count < len(cases.ids):  # A large cluster tends to come early, so until the end all count alike.
+            _, draw, sizes = np.unique(cases.ranks[:count], return_inverse=True, return_counts=True)
+            counted = counted / sizes[draw]
+        unknown = (high - low) / (most - least)
+        known = counted @ (1 - unknown)
+        return float(counted @ (low - unknown * least) / known) if known > _ROUNDING else None
 
     def _fill(self, count: int) -> None:
         for term, places, share in zip(self.terms, self._places, self._shares, strict=True):
@@ -88,14 +105,6 @@ class Measure:
             ends[new] = np.clip(sums / np.where(sizes > 0, sizes, 1), *self.bounds)
         draws.counted[new] = np.minimum(sizes / self._full[new], 1).round(12)
         self._filled = count
-
-
-def known_mean(draws: Draws) -> float | None:
-    """Of the draws so far, without what is unknown."""
-    unknown = (draws.high - draws.low) / (draws.most - draws.least)
-    known = np.where(unknown < 1, 1 - unknown, 1)
-    values = (draws.low - unknown * draws.least) / known
-    return replace(draws, low=values, counted=draws.counted * (1 - unknown)).mean()
 
 
 def _in_full(series: Series, cut: slice, counting: Counting, bounds: Bounds) -> Values:

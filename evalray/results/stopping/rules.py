@@ -18,7 +18,7 @@ _TIED = 1e-9
 class Rule(Protocol):
     """It is shown every look in turn."""
 
-    measures: Sequence[Measure]
+    measures: list[Measure]
 
     def look(self, prefix: int) -> None: ...
 

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from evalray.core.errors import UsageError
 from evalray.core.evaluator import SHARE, Bounds
@@ -137,8 +138,8 @@ class Series:
         low, high = ((total + unknown * end) / np.maximum(tries, 1) for end in (least, most))
         return Values(low, high, tries / self.cell.epochs)
 
-    def has_score(self, cut: slice | Ranks) -> Floats:
-        return np.asarray((self._kinds[cut] == _SCORED).any(1), float)
+    def has_score(self, cut: slice | Ranks) -> NDArray[np.bool_]:
+        return np.asarray((self._kinds[cut] == _SCORED).any(1))
 
     def errors(self, cut: slice) -> Values:
         """The share of each case's rows that ended in an error."""
