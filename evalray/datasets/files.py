@@ -43,6 +43,8 @@ class DataFile:
     path: str
     sheet: str | None = None
     """Of a workbook, if its location names one."""
+    span: range | None = None
+    """The only bytes to read, or of a Parquet file the only row groups."""
 
     @property
     def compression(self) -> str | None:
@@ -54,6 +56,9 @@ class DataFile:
         return FORMATS.get((path.with_suffix("") if self.compression else path).suffix)
 
     def open(self) -> pa.NativeFile:
+        if self.span is not None:
+            part = self.system.open_input_file(self.path).get_stream(self.span.start, len(self.span))
+            return pa.input_stream(part, compression=None, buffer_size=1 << 20)
         return self.system.open_input_stream(self.path, compression=self.compression, buffer_size=1 << 20)
 
     @contextmanager

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Any
 
+import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
 from evalray.core.case import Case
@@ -24,36 +25,46 @@ from evalray.datasets.records import (
     shown,
     warn_of_empty_input,
 )
+from evalray.datasets.schema import CASES
 from evalray.datasets.shaped import Shaped, from_case
 from evalray.datasets.workspaces import DIGEST, take_workspace
 
 _ABSENT = (None, None)
 _TEXT_FIELDS = ("expected_assertion", "session_id")
 
-VALUE_COLUMNS = (
-    "input",
-    "input_type",
-    "expected",
-    "expected_type",
-    "metadata",
-    "case_fields",
-    "output",
-    "output_type",
+CHECKED = pa.schema(
+    [
+        ("characters", pa.int64()),
+        ("number", pa.int64()),  # of its line, row or item
+        ("given_id", pa.string()),
+        ("identity", pa.string()),  # a hash without its recorded output
+        *(field for field in CASES if field.name not in ("case_id", "position")),
+    ]
 )
-Normalised = tuple[int, str | None, str, str, tuple[str | None, ...]]
-"""A row's size in characters, its own id, a hash without its recorded output, its fingerprint, and its
-`VALUE_COLUMNS`. A bare tuple, because one is made for each of millions of rows."""
+Normalised = tuple[int, int, *tuple[str | None, ...]]
+"""A row of `CHECKED`. A bare tuple, because one is made for each of millions of rows."""
 
 
 class Normaliser:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, *, warns: bool = True) -> None:
         self._layout = functools.lru_cache(maxsize=1024)(functools.partial(lay_out, source))
         self._id_required = bool(source.id)
         self.workspaces: dict[str, str] = {}
         """The folders that the rows so far start from, each with its digest."""
         self.media = MediaFiles()
-        self._is_first = True
-        self._met_empty = False
+        self._is_first = warns
+        self._met_empty = not warns
+
+    @property
+    def looks_up_paths(self) -> bool:
+        """Whether any row so far names a file or a folder, which another machine may not have."""
+        return bool(self.workspaces or self.media.places)
+
+    def warn_of_empty(self, origin: Origin, number: int) -> None:
+        """Only of the first. Code that builds a case without an input means to."""
+        if not self._met_empty and origin.unit != "item":
+            self._met_empty = True
+            warn_of_empty_input(origin, number)
 
     def normalise(self, row: Any, origin: Origin, number: int) -> Normalised:
         """Raises RowError."""
@@ -84,11 +95,9 @@ class Normaliser:
         if self._is_first and not layout.output:
             self._is_first = False
             warn_of_unsent_media(origin, input_, input_type, metadata)
-        # Code that builds a case without an input means to.
-        if not input_ and not self._met_empty and origin.unit != "item":
-            self._met_empty = True
-            warn_of_empty_input(origin, number)
-        if input_ and may_hold_media(input_, input_type):
+        if not input_:
+            self.warn_of_empty(origin, number)
+        elif may_hold_media(input_, input_type):
             fingerprint, metadata = self.media.take(decode(input_, input_type), origin, fingerprint, metadata)
         if output is not None:
             fingerprint = digest(fingerprint, output, output_type or "")
@@ -96,7 +105,7 @@ class Normaliser:
             identity = _identity_without_output(row, layout, layout.output)
         given_id = self._id(layout.id.read(row), layout.id) if layout.id else None
         columns = (input_, input_type, expected, expected_type, metadata, fields, output, output_type)
-        return characters, given_id, identity, fingerprint, columns
+        return (characters, number, given_id, identity, fingerprint) + columns  # noqa: RUF005
 
     def _id(self, value: Any, field: Field) -> str | None:
         if type(value) is int:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import PurePosixPath
 from typing import Any
@@ -41,8 +41,9 @@ _READERS: dict[str | None, Callable[[DataFile, Source], Iterator[Record]]] = {
 _IN_MEMORY = "The dataset"
 
 
-def read_records(source: Source) -> Iterator[Record]:
-    return reshaped(_read(source), source)
+def read_records(source: Source, files: Sequence[DataFile] = ()) -> Iterator[Record]:
+    """`files` are the source's, if they have been found already."""
+    return reshaped(_read_files(files, source) if files else _read(source), source)
 
 
 def _read(source: Source) -> Iterator[Record]:
@@ -50,7 +51,7 @@ def _read(source: Source) -> Iterator[Record]:
     if isinstance(data, Derived):
         return data.read()
     if isinstance(data, str | os.PathLike):
-        return _read_files([data], source)
+        return _read_files(_find([data]), source)
     if _is_instance(data, "ray.data", "Dataset"):
         return read_ray_dataset(data, None if source.rows or source.transform else source.limit)
     if _is_instance(data, "datasets", "Dataset"):
@@ -85,12 +86,18 @@ def _read_items(items: Iterator[Any], source: Source) -> Iterator[Record]:
     origin = Origin(_IN_MEMORY, "item")
     for number, item in enumerate(items, 1):
         if number == 1 and isinstance(item, str | os.PathLike):
-            yield from _read_files(chain([item], items), source)
+            yield from _read_files(_find(chain([item], items)), source)
         else:
             yield origin, number, item
 
 
-def _read_files(locations: Iterable[Any], source: Source) -> Iterator[Record]:
+def files_of(source: Source) -> list[DataFile]:
+    """Empty unless the source is a path or a list of paths."""
+    locations = source.data if isinstance(source.data, list | tuple) else [source.data]
+    return list(_find(locations)) if locations and isinstance(locations[0], str | os.PathLike) else []
+
+
+def _find(locations: Iterable[Any]) -> Iterator[DataFile]:
     files = []
     for number, location in enumerate(locations, 1):
         if not isinstance(location, str | os.PathLike):
@@ -98,6 +105,10 @@ def _read_files(locations: Iterable[Any], source: Source) -> Iterator[Record]:
                 number, "this is not a path. Give paths or rows, not both."
             )
         files += [file for path in locate(os.fspath(location)) for file in find_files(path)]
+    yield from files
+
+
+def _read_files(files: Iterable[DataFile], source: Source) -> Iterator[Record]:
     for file in files:
         try:
             records = _READERS[file.format](file, source)

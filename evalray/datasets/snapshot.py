@@ -3,9 +3,8 @@
 import hashlib
 import json
 import tempfile
-from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +13,13 @@ import pyarrow.parquet as pq
 
 from evalray.core.errors import DatasetError, StoreError
 from evalray.core.source import Source
-from evalray.datasets.hints import with_shape_hint
-from evalray.datasets.ids import Ids, Place
-from evalray.datasets.normalise import VALUE_COLUMNS, Normalised, Normaliser
-from evalray.datasets.readers import describe, read_records
-from evalray.datasets.records import RowError
+from evalray.datasets.blocks import chunked
+from evalray.datasets.ids import Ids
+from evalray.datasets.normalise import Normaliser
+from evalray.datasets.parts import ReadTasks, checked_rows
+from evalray.datasets.readers import describe
 from evalray.datasets.schema import CASES
 
-CHUNK_ROWS = 4096
-CHUNK_CHARACTERS = 16_000_000
 # A unit reads the whole of each row group that it has a case of.
 ROW_GROUP_ROWS = 512
 ROW_GROUP_BYTES = 2 << 20
@@ -48,27 +45,26 @@ class DatasetSnapshot:
     """Some input names a media file, which can change while the dataset does not."""
 
 
-def take_snapshot(source: Source, folder: Path) -> DatasetSnapshot:
-    """Writes the cases into `folder`, which holds no other snapshot. Raises DatasetError."""
+def take_snapshot(source: Source, folder: Path, readers: ReadTasks | None = None) -> DatasetSnapshot:
+    """Writes the cases into `folder`, which holds no other snapshot. Raises DatasetError.
+
+    `readers` are used only for large files, and change nothing in the result.
+    """
     content = hashlib.blake2b(digest_size=16)
     chunks: list[Chunk] = []
     rows = 0
     normaliser = Normaliser(source)
-    with tempfile.TemporaryFile() as ledger:
+    with tempfile.TemporaryFile() as ledger, closing(checked_rows(source, normaliser, readers)) as blocks:
         ids = Ids(ledger)
-        for cases, places in _batches(source, normaliser):
-            _, given_ids, identities, fingerprints, values = zip(*cases, strict=True)
-            case_ids = ids.assign(given_ids, identities, places)
+        for block in chunked(blocks):
+            case_ids = ids.assign(block)
+            fingerprints = block.table["case_fingerprint"].to_pylist()
             content.update("".join(fingerprints).encode() + json.dumps(case_ids).encode())
-            columns = {
-                "case_id": case_ids,
-                "case_fingerprint": fingerprints,
-                "position": np.arange(rows, rows + len(cases)),
-                **dict(zip(VALUE_COLUMNS, zip(*values, strict=True), strict=True)),
-            }
+            columns = dict(zip(block.table.column_names, block.table.columns, strict=True))
+            columns |= {"case_id": case_ids, "position": np.arange(rows, rows + len(block))}
             table = pa.table(columns, schema=CASES)
             chunks.append(write_chunk(table, folder / f"{len(chunks):06}.parquet"))
-            rows += len(cases)
+            rows += len(block)
     if not rows:
         raise DatasetError(f"{describe(source)}: there are no rows. A dataset needs at least one case.")
     if normaliser.workspaces:
@@ -78,26 +74,6 @@ def take_snapshot(source: Source, folder: Path) -> DatasetSnapshot:
     return DatasetSnapshot(
         content.hexdigest(), rows, tuple(chunks), folder, normaliser.workspaces, bool(places_hash)
     )
-
-
-def _batches(source: Source, normaliser: Normaliser) -> Iterator[tuple[list[Normalised], list[Place]]]:
-    normalise = normaliser.normalise
-    cases: list[Normalised] = []
-    places: list[Place] = []
-    characters = 0
-    for origin, number, row in islice(read_records(source), source.limit):
-        try:
-            case = normalise(row, origin, number)
-        except RowError as error:
-            raise origin.error(number, with_shape_hint(str(error), row)) from None
-        cases.append(case)
-        places.append((origin, number))
-        characters += case[0]
-        if len(cases) == CHUNK_ROWS or characters >= CHUNK_CHARACTERS:
-            yield cases, places
-            cases, places, characters = [], [], 0
-    if cases:
-        yield cases, places
 
 
 def write_chunk(table: pa.Table, path: Path) -> Chunk:

@@ -27,6 +27,7 @@ from evalray.engine.growth import grow
 from evalray.engine.launch import launch, raise_if_set
 from evalray.engine.packing import Packer
 from evalray.engine.ray.cluster import is_joined
+from evalray.engine.ray.reading import read_on_ray
 from evalray.engine.records import Recorder, aggregates, group_records, reuse_notes
 from evalray.engine.scoring import Revision, chosen_tasks, standing_decision
 from evalray.engine.signals import termination_as_interrupt
@@ -80,7 +81,7 @@ def execute(
         raise UsageError("--until takes cases in a random order, so it cannot go with --case or --failed.")
     folder = Folder(policy.out or new_out())
     plan = with_placed_models(plan)
-    recorder = Recorder(folder)
+    recorder = Recorder(folder, partial(read_on_ray, policy.address) if policy.engine == "ray" else None)
     with termination_as_interrupt(), (scratch := tempfile.TemporaryDirectory(prefix="evalray-")):
         cells = recorder.cells(plan, Path(scratch.name))
         choice = choice_of(policy, folder, cells, recorder.snapshots)

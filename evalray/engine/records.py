@@ -12,6 +12,7 @@ from evalray.core.plan import Cell, Plan, TaskGroup, cell_label
 from evalray.core.secrets import is_secret
 from evalray.core.source import Source
 from evalray.core.values import digest
+from evalray.datasets.parts import ReadTasks
 from evalray.datasets.snapshot import DatasetSnapshot, take_snapshot
 from evalray.datasets.stamp import last_saved, stamp
 from evalray.engine.readers import Readers
@@ -46,12 +47,13 @@ class _Dataset:
 class Recorder:
     """Cells of a sweep share datasets and code, each of which is read or hashed once."""
 
-    def __init__(self, run: Folder | None = None) -> None:
+    def __init__(self, run: Folder | None = None, read_tasks: ReadTasks | None = None) -> None:
         """Files that `run` already holds a snapshot of are not parsed again."""
         self.snapshots: list[DatasetSnapshot] = []
         """Those that were taken afresh."""
         self.readers = Readers(run)
         self._run = run
+        self._read_tasks = read_tasks
         self._datasets: dict[int, _Dataset] = {}
 
     def cells(self, plan: Plan, scratch: Path) -> list[CellRecord]:
@@ -127,7 +129,7 @@ class Recorder:
             return stored
         folder = scratch / str(len(self.snapshots))
         folder.mkdir()
-        snapshot = take_snapshot(source, folder)
+        snapshot = take_snapshot(source, folder, self._read_tasks)
         self.snapshots.append(snapshot)
         # Workspaces are sent and images hashed at each launch, and a file may be saved while it is read.
         holds = before and not (snapshot.workspaces or snapshot.names_files) and last_saved(source) == saved

@@ -120,7 +120,7 @@ def parsed(monkeypatch):
     """The sources that launches have parsed."""
     sources = []
 
-    def noting(source, folder):
+    def noting(source, folder, readers):
         sources.append(source)
         return take_snapshot(source, folder)
 
@@ -160,7 +160,7 @@ def test_a_file_that_was_saved_while_it_was_read_is_not_taken_for_its_earlier_co
     path = Path(write_cases("cases.jsonl", numbered(4)))
     earlier = path.read_text()
 
-    def saving_first(source, folder):
+    def saving_first(source, folder, readers):
         path.write_text(earlier.replace("case 3", "another case"))
         return take_snapshot(source, folder)
 

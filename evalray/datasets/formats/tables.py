@@ -20,7 +20,7 @@ _BATCH_ROWS = 512
 def read_parquet(file: DataFile, source: Source) -> Iterator[Record]:
     with file.open_seekable() as stream:
         parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-        yield from read_arrow(parquet.iter_batches(_BATCH_ROWS), file.name)
+        yield from read_arrow(parquet.iter_batches(_BATCH_ROWS, file.span), file.name)
 
 
 def read_arrow(batches: Iterable[pa.RecordBatch | pa.Table], name: str) -> Iterator[Record]:
