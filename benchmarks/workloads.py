@@ -15,6 +15,7 @@ from benchmarks import (
     scale,
     startup,
     stock_tasks,
+    stopping,
     streams,
     viewer,
 )
@@ -38,6 +39,8 @@ WORKLOADS: dict[str, Callable[..., Iterable[Figure]]] = {
     "endpoint-peers": endpoints.endpoint_peers,
     "inspect": endpoints.inspect,
     "throttled": endpoints.throttled,
+    "until-gsm8k": stopping.until_gsm8k,
+    "until-sweep": stopping.until_sweep,
     "analysis": analysis.analysis,
     "viewer": viewer.viewer,
     "cost": cost.cost,

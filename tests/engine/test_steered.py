@@ -2,14 +2,18 @@
 
 import asyncio
 import os
+import signal
+import threading
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 
+import duckdb
 import pytest
 
 from evalray import Run, get_model
 from evalray.api.plans import direct_plan
-from evalray.core.errors import RunUnfinished, UsageError
+from evalray.core.errors import Interrupted, RunUnfinished, UsageError
 from evalray.core.options import RunOptions
 from evalray.core.source import Source
 from evalray.engine.driver import execute
@@ -192,3 +196,14 @@ def test_chosen_cases_are_refused_before_any_call():
         launch(Scripted({}), case_ids=["1"])
 
     assert not calls()
+
+
+def test_a_termination_during_a_query_is_a_clean_stop():
+    class Querying(Scripted):
+        def begin(self, folder, record):
+            with closing(duckdb.connect(config={"threads": 1})) as db:
+                threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
+                db.execute("SELECT sum(hash(n)) FROM range(1_000_000_000) t(n)")
+
+    with pytest.raises(Interrupted):
+        launch(Querying({}))
