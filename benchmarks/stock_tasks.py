@@ -23,15 +23,16 @@ from evalray import Run
 def bbh(folder: Path, size: int = 1) -> list[Figure]:
     """leaderboard_bbh, 24 three-shot subtasks by likelihood: the whole command against lm-eval's."""
     task = _Stock(folder, "leaderboard_bbh")
-    theirs = task.lm_eval(size, [1, 2, 4], sample=("leaderboard_bbh_hyperbaton", 2))
+    theirs = task.lm_eval(size, [1, 2, 4], sample=("leaderboard_bbh_hyperbaton", 4))
     return _whole_commands(task, size, theirs, at_least=3)
 
 
-def few_shot(folder: Path, size: int = 24) -> list[Figure]:
+def few_shot(folder: Path, size: int = 16) -> list[Figure]:
     """gsm8k, with five examples drawn for each document: the whole command against lm-eval's."""
     task = _Stock(folder, "gsm8k")
-    # A sample that could tell batch sizes apart would take as long as the workload, for each size.
-    return _whole_commands(task, size, task.lm_eval(size, [8]), at_least=2)
+    # A search would repeat the whole workload for each batch size. On a CPU, 1 is lm-eval's best here: a
+    # batch decodes until its longest reply ends, and copies its whole cache at each step.
+    return _whole_commands(task, size, task.lm_eval(size, [1]), at_least=2)
 
 
 def xcopa(folder: Path, size: int = 16) -> list[Figure]:
