@@ -34,6 +34,9 @@ _GRANITE = re.compile(r"\s*+Here(?: is|'s) my thought process:.*?Here(?: is|'s) 
 # What is left of gpt-oss's markers when a server drops special tokens.
 _BARE_ANALYSIS = re.compile(r"analysis(?:.*assistantfinal|(?:We|The|User|Need|I|Let's) .*)", re.DOTALL)
 
+MAY_HOLD_REASONING = r"<|THINK\]|◁|my thought process:|^analysis"
+"""For Arrow. Where it finds nothing, `final_answer` changes nothing."""
+
 
 def final_answer(text: str, opened: bool = False) -> str:
     """What follows a model's reasoning. Reasoning that was cut off before its end is no answer.

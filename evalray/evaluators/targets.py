@@ -5,7 +5,7 @@ from typing import Any
 from evalray.core.errors import UsageError
 from evalray.core.evaluator import EvaluationData
 from evalray.core.score import UNPARSED, Score
-from evalray.core.values import as_text
+from evalray.core.values import as_text, storable
 
 Data = EvaluationData[Any, Any]
 
@@ -22,9 +22,16 @@ def target_of(data: Data) -> Any:
 def graded_output(data: Data) -> Any:
     """The output as it is, except that reasoning goes, and with it the blank lines that follow it."""
     output = data.actual_output
-    if not isinstance(output, str) or (answer := data.answer) == output:
-        return output
-    return answer.lstrip()
+    return graded_text(output, data.answer) if isinstance(output, str) else output
+
+
+def graded_text(output: str, answer: str) -> str:
+    return output if answer == output else answer.lstrip()
+
+
+def is_stored_text(value: Any) -> bool:
+    """Whether a column of text can hold the value as it is."""
+    return type(value) is str and storable(value) == value
 
 
 def is_cut_off(data: Data) -> bool:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NoReturn
 
 import pyarrow as pa
@@ -22,7 +22,7 @@ from evalray.engine.stalls.serial import SerialLimit
 from evalray.engine.worker.access import StoreAccess
 from evalray.engine.worker.client import new_worker_name
 from evalray.engine.worker.score_rows import packed_scores
-from evalray.engine.worker.work import Row
+from evalray.engine.worker.work import Row, to_rows, to_table
 from evalray.engine.worker.worker import SetUpError, setting_up
 from evalray.fingerprint.reads import Reader, current_log
 from evalray.models.sdk.hooks import install
@@ -31,6 +31,7 @@ from evalray.models.standalone import Standalone
 from evalray.store.folder import Folder
 from evalray.store.journal import commit_part
 from evalray.store.reads import ReadLogs
+from evalray.store.schema import SCORES
 
 
 def score_unit(unit: pa.Table, spec: WorkerSpec, coordinator: Coordinator) -> None:
@@ -91,7 +92,7 @@ def _score(
     """After a crash, each row is announced before it is scored, so that the next crash names its cause."""
     watch = partial(limit.coordinator.watch, limit.name)
     watched: list[str] = []
-    outcomes: list[Row] = []
+    every_outcome = cache(partial(to_rows, unit, {}))
     tables = []
     for scorer in route.scorers:
         with setting_up(f'The evaluator "{scorer.name}"'):
@@ -99,14 +100,13 @@ def _score(
             evaluate = partial(_evaluate, scorer, evaluator.entry_point())
         verdicts = []
         current_log.set(reads.of(scorer.reader))
-        known_verdicts = scoring.text_verdicts(unit, scorer)
+        scored, left = (None, unit) if rerun else scoring.column_scores(unit, scorer, spec.launch)
+        if scored is not None:
+            tables.append(scored)
+        if not len(left):
+            continue
         with limit.of(evaluator.timeout or PLAIN_EVALUATOR_TIMEOUT):
-            for number, known in enumerate(known_verdicts):
-                if known and not rerun:
-                    verdicts.append(known)
-                    continue
-                outcomes = outcomes or unit.to_pylist()
-                outcome = outcomes[number]
+            for outcome in every_outcome() if left is unit else to_rows(left, {}):
                 if outcome["status"] != "ok":
                     columns = scoring.TASK_FAILED
                 elif rerun and (key := scoring.score_key(outcome, scorer)) in rerun.blamed:
@@ -120,7 +120,7 @@ def _score(
                     if strays.count != before:
                         columns = columns | {"cost_incomplete": True}
                 verdicts.append(columns)
-        tables.append(scoring.score_table(unit, scorer, spec.launch, verdicts))
+        tables.append(scoring.score_table(left, scorer, spec.launch, to_table(verdicts, SCORES)))
     if rerun:
         watch(None, True, watched)
     return pa.concat_tables(tables)

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evalray.core.columns import patched
 from evalray.core.evaluator import EvaluationData
 from evalray.core.plan import cell_label
 from evalray.core.reasoning import OPENED, STARTS, without_reasoning
@@ -16,7 +17,7 @@ from evalray.core.values import digest, storable, to_json
 from evalray.datasets.cases import JSON_EVIDENCE, evidence_fields
 from evalray.engine.failure import Failure
 from evalray.engine.spec import Scorer
-from evalray.engine.worker.work import Row, to_table
+from evalray.engine.worker.work import Row
 from evalray.store.schema import KEY, NAMED, SCORES
 
 _IDENTITY = (*KEY, "outcome_id")
@@ -28,7 +29,6 @@ EVIDENCE = [
 ]
 """The columns that scoring reads."""
 
-_TEXT_EVIDENCE = ("status", "output", "output_type", "expected", "expected_type")
 _START_MARKER = "|".join(map(re.escape, STARTS))
 
 _LONGEST_ANSWER = 200
@@ -95,26 +95,33 @@ def _stored_answer(answer: str) -> str:
     return answer if answer.isascii() else storable(answer)
 
 
-def text_verdicts(unit: pa.Table, scorer: Scorer) -> list[Row | None]:
-    """The verdicts that a built-in evaluator can give from an output and a target that are both text."""
+def column_scores(unit: pa.Table, scorer: Scorer, launch: int) -> tuple[pa.Table | None, pa.Table]:
+    """The scores that a built-in check can give a column at a time, and the outcomes that it leaves."""
     evaluator = scorer.evaluator.open()
     # Not inherited, since a subclass may evaluate otherwise.
-    read = vars(type(evaluator)).get("_read_text")
-    if read is None or evaluator.reasoning_markers or _may_begin_in_reasoning(unit):
-        return [None] * len(unit)
-    known = {each: verdict_columns(Score(passed=each), scorer) for each in (True, False)}
-    columns = (unit[name].to_pylist() for name in _TEXT_EVIDENCE)
-    readings = (
-        read(evaluator, output, target) if status == "ok" and left == right == "text" else None
-        for status, output, left, target, right in zip(*columns, strict=True)
+    score = vars(type(evaluator)).get("_score_columns")
+    if score is None or evaluator.reasoning_markers:
+        return None, unit
+    is_plain = pc.and_not(pc.equal(unit["status"], "ok"), _may_begin_in_reasoning(unit))
+    outputs, targets = (
+        pc.if_else(
+            pc.and_(is_plain, pc.equal(unit[f"{name}_type"], "text")), unit[name], None
+        ).combine_chunks()
+        for name in ("output", "expected")
     )
-    return [each and {**known[each[0]], "answer": _stored_answer(each[1])} for each in readings]
+    if (verdicts := score(evaluator, outputs, targets)) is None:
+        return None, unit
+    verdicts |= {"status": pa.repeat("scored", len(unit)), "value": verdicts["passed"].cast(pa.float64())}
+    if (answers := verdicts.get("answer")) is not None:
+        verdicts["answer"] = patched(answers, pc.greater(pc.utf8_length(answers), _LONGEST_ANSWER), digest)
+    scores, left = score_table(unit, scorer, launch, pa.table(verdicts)), verdicts["passed"].is_null()
+    return (scores.filter(pc.invert(left)), unit.filter(left)) if left.true_count else (scores, unit[:0])
 
 
-def _may_begin_in_reasoning(unit: pa.Table) -> bool:
+def _may_begin_in_reasoning(unit: pa.Table) -> pa.ChunkedArray:
     in_input = pc.match_substring_regex(unit["input"], _START_MARKER)
     in_metadata = pc.match_substring(unit["output_metadata"], OPENED)
-    return bool(pc.any(in_input).as_py() or pc.any(in_metadata).as_py())
+    return pc.fill_null(pc.or_kleene(in_input, in_metadata), False)
 
 
 def error_columns(failure: Failure) -> Row:
@@ -125,10 +132,12 @@ def score_row(outcome: Row, scorer: Scorer, launch: int, columns: Row) -> Row:
     return {name: outcome[name] for name in _IDENTITY} | _shared(scorer, launch) | columns
 
 
-def score_table(unit: pa.Table, scorer: Scorer, launch: int, verdicts: list[Row]) -> pa.Table:
+def score_table(unit: pa.Table, scorer: Scorer, launch: int, verdicts: pa.Table) -> pa.Table:
     """What `score_row` gives for each outcome of the unit, a column at a time."""
-    table = to_table(verdicts, SCORES)
-    columns = dict(zip(SCORES.names, table.columns, strict=True)) | {name: unit[name] for name in _IDENTITY}
+    columns = {field.name: pa.nulls(len(unit), field.type) for field in SCORES}
+    columns |= {name: verdicts[name] for name in verdicts.column_names} | {
+        name: unit[name] for name in _IDENTITY
+    }
     for name, value in _shared(scorer, launch).items():
         columns[name] = pa.repeat(pa.scalar(value, SCORES.field(name).type), len(unit))
     return pa.table(columns, schema=SCORES)

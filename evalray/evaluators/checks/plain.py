@@ -11,7 +11,7 @@ from evalray.evaluators.judges.rubric import check_text
 from evalray.evaluators.listing import Check
 from evalray.evaluators.skills import skill_loads
 from evalray.evaluators.steps import HOW_TO_TRACE, steps_taken
-from evalray.evaluators.targets import Data, check_flag, graded_output, shown
+from evalray.evaluators.targets import Data, check_flag, graded_output, is_stored_text, shown
 
 _NO_TRAJECTORY = Score(passed=False, reason=f"The outcome has no trajectory. {HOW_TO_TRACE}")
 
@@ -21,7 +21,11 @@ def _compared(actual: Any, expected: Any) -> Score:
     if not (passed or isinstance(expected, str)):
         # An outcome has been through the store, where a tuple or a pydantic object becomes plain JSON.
         passed = actual == from_json(to_json(expected))
-    return Score(passed=passed, reason=None if passed else f"Got {shown(actual)}, not {shown(expected)}.")
+    return Score(passed=passed, reason=None if passed else mismatch(actual, expected))
+
+
+def mismatch(actual: Any, expected: Any) -> str:
+    return f"Got {shown(actual)}, not {shown(expected)}."
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,12 @@ class Equals(Check):
 
     def score(self, data: Data) -> Score:
         return _compared(graded_output(data), data.expected_output if self.value is None else self.value)
+
+    def _score_columns(self, outputs: Any, targets: Any) -> dict[str, Any] | None:
+        from evalray.evaluators.checks import columns
+
+        is_text = self.value is None or is_stored_text(self.value)
+        return columns.equals(outputs, targets, self.value) if is_text else None
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,12 @@ class StartsWith(Check):
         text, start = str(graded_output(data)), str(self.value)
         passed = text.startswith(start) if self.case_sensitive else text.lower().startswith(start.lower())
         return Score(passed=passed)
+
+    def _score_columns(self, outputs: Any, targets: Any) -> dict[str, Any] | None:
+        from evalray.evaluators.checks import columns
+
+        is_text = is_stored_text(self.value)
+        return columns.starts_with(outputs, self.value, self.case_sensitive) if is_text else None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from typing import Any
 
 from evalray.core.errors import UsageError
 from evalray.core.evaluator import NamedEvaluator
-from evalray.core.reasoning import final_answer
 from evalray.core.score import UNPARSED, Score
 from evalray.core.values import as_text, one_or_many
 from evalray.evaluators.checks.structured import same_json
@@ -21,6 +20,7 @@ from evalray.evaluators.targets import (
     check_flag,
     graded_output,
     is_blank,
+    is_stored_text,
     shown,
     target_of,
     unparsed,
@@ -32,14 +32,14 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]+")
 
 
-def _comparable(value: Any, case_sensitive: bool) -> str:
+def comparable(value: Any, case_sensitive: bool) -> str:
     text = unicodedata.normalize("NFC", as_text(value)).replace("\r\n", "\n")
     return text if case_sensitive else text.casefold()
 
 
 def _is_among(answer: str, targets: list[Any], case_sensitive: bool) -> bool:
-    answer = _comparable(answer, case_sensitive).strip()
-    return any(answer == _comparable(target, case_sensitive).strip() for target in targets)
+    answer = comparable(answer, case_sensitive).strip()
+    return any(answer == comparable(target, case_sensitive).strip() for target in targets)
 
 
 @dataclass(frozen=True)
@@ -57,21 +57,18 @@ class Exact(NamedEvaluator):
     def evaluate(self, data: Data) -> Score:
         target, output = target_of(data), data.actual_output
         if not isinstance(output, str) and same_json(output, target):
-            return Score(passed=True, answer=_comparable(target, self.case_sensitive).strip())
+            return Score(passed=True, answer=comparable(target, self.case_sensitive).strip())
         targets, answer = alternatives(target), data.answer
         if is_blank(answer):
             return unparsed("answer")
         equal_value = not isinstance(output, str) and any(same_json(output, each) for each in targets)
         passed = equal_value or _is_among(answer, targets, self.case_sensitive)
-        return Score(passed=passed, answer=_comparable(answer, self.case_sensitive).strip())
+        return Score(passed=passed, answer=comparable(answer, self.case_sensitive).strip())
 
-    def _read_text(self, output: str, target: str) -> tuple[bool, str] | None:
-        """The same verdict and answer, from two stored columns. None leaves the row to `evaluate`."""
-        answer, cased = final_answer(output), self.case_sensitive
-        if not answer.strip() or not target.strip():
-            return None
-        read = _comparable(answer, cased).strip()
-        return answer == target or read == _comparable(target, cased).strip(), read
+    def _score_columns(self, outputs: Any, targets: Any) -> dict[str, Any]:
+        from evalray.evaluators.checks import columns
+
+        return columns.exact(outputs, targets, self.case_sensitive)
 
 
 @dataclass(frozen=True)
@@ -89,7 +86,7 @@ class Contains(Check):
 
     def score(self, data: Data) -> Score:
         if self.value is None:
-            fold, text = partial(_comparable, case_sensitive=self.case_sensitive), data.answer
+            fold, text = partial(comparable, case_sensitive=self.case_sensitive), data.answer
             wanted = [as_text(target).strip() for target in alternatives(target_of(data))]
         else:
             # A given value is matched literally, so that scores equal those of Strands Evals.
@@ -99,6 +96,16 @@ class Contains(Check):
         if any(each and fold(each) in text for each in wanted):
             return Score(passed=True)
         return unparsed("answer") if is_blank(data.answer) else Score(passed=False)
+
+    def _score_columns(self, outputs: Any, targets: Any) -> dict[str, Any] | None:
+        from evalray.evaluators.checks import columns
+
+        if self.value is None:
+            return columns.contains_target(outputs, targets, self.case_sensitive)
+        values = [self.value] if isinstance(self.value, str) else self.value
+        if isinstance(values, list | tuple) and all(each and is_stored_text(each) for each in values):
+            return columns.contains(outputs, list(values), self.case_sensitive)
+        return None
 
 
 @dataclass(frozen=True)
@@ -143,7 +150,7 @@ class Regex(NamedEvaluator):
             if not found:
                 return unparsed("match for the pattern")
             passed = _is_among(found[-1], targets, self.case_sensitive)
-            read = _comparable(found[-1], self.case_sensitive).strip()
+            read = comparable(found[-1], self.case_sensitive).strip()
             return Score(passed=passed, reason=f"Read {shown(found[-1])}.", answer=read)
         if any(pattern.search(answer) for pattern in patterns):
             return Score(passed=True)
@@ -151,7 +158,7 @@ class Regex(NamedEvaluator):
 
 
 def _tokens(text: str) -> Counter[str]:
-    text = _comparable(text, case_sensitive=False).translate(_NO_PUNCTUATION)
+    text = comparable(text, case_sensitive=False).translate(_NO_PUNCTUATION)
     if not text.isascii():
         text = "".join(each for each in text if not unicodedata.category(each).startswith("P"))
     words = _TOKEN.findall(text)
