@@ -74,7 +74,9 @@ def storable(text: str) -> str:
 
 def digest(*parts: str) -> str:
     """The 128-bit hash behind every fingerprint."""
-    joined = "".join(f"{len(part)}:{part}" for part in parts)
+    joined = ""
+    for part in parts:
+        joined += f"{len(part)}:{part}"
     return hashlib.blake2b(joined.encode(errors="surrogatepass"), digest_size=16).hexdigest()
 
 

@@ -19,6 +19,7 @@ from evalray.store.selection import Selection, fetched
 FILE_BYTES = 64 << 20
 FILE_ROWS = 500_000
 MOST_SMALL_FILES = 8
+_ADOPTING_THREADS = 4
 
 RowCounts = Mapping[TableFile, int]
 
@@ -44,11 +45,13 @@ def compact(
     if not current:
         empty = [file for file in files if file.place == FileKind.PUBLISHED and not counts[file]]
         settled |= set(empty[:1])
+    adopted = []
     for file, selection in current.items():
         is_large = file.size >= FILE_BYTES / 4 or counts[file] >= FILE_ROWS / 16
         if file.place == FileKind.PART and is_large and _is_whole(selection, counts):
-            _adopt(lease, file, launch, file in checked)
-            settled.add(file)
+            adopted.append(file)
+    for_each(lambda file: _adopt(lease, file, launch, file in checked), adopted, _ADOPTING_THREADS)
+    settled.update(adopted)
     unsettled = [(file, file.size, counts[file]) for file in files if file not in settled]
     for group in gathered(unsettled, FILE_BYTES, FILE_ROWS):
         for directory, selections in ((table, current), (f"{SUPERSEDED}/{table}", replaced)):

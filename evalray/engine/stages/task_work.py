@@ -1,7 +1,7 @@
 """From a case's row, through the user's task, to its outcome's row."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -25,16 +25,8 @@ _JSON_COLUMNS = {
     "interactions": "interactions",
     "environment_state": "environment_state",
 }
-_BULKY = (
-    *_JSON_COLUMNS.values(),
-    "printed",
-    "input",
-    "expected",
-    "output",
-    "metadata",
-    "case_fields",
-    "reasoning",
-)
+_BULKY = ("input", "expected", "output", "metadata", "case_fields")
+_ADDED_BULKY = (*_JSON_COLUMNS.values(), "printed", "reasoning")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -45,10 +37,14 @@ class TaskWork(Work):
     """The columns that every outcome of the cell shares on this worker."""
     outcome_ids: Iterator[str]
     trace: bool = False
+    _width: int = field(init=False, default=0)
+    """How many columns a row has until a task adds some."""
 
     def rows(self, cases: pa.Table, epoch: int) -> list[Row]:
         """Each becomes its outcome's row in place."""
-        return to_rows(cases, dict.fromkeys(_FILLED_IN) | self.constants | {"epoch": epoch})
+        shared = dict.fromkeys(_FILLED_IN) | self.constants | {"epoch": epoch}
+        self._width = len({*shared, *cases.column_names})
+        return to_rows(cases, shared)
 
     def call(self, row: Row) -> Any:
         if self.function is None:
@@ -62,6 +58,8 @@ class TaskWork(Work):
         return self.function(case)
 
     def success(self, item: Item, result: Any) -> Row:
+        if type(result) is str and result.isascii() and not self.trace:
+            return self._outcome(item, {"status": "ok", "output": result, "output_type": "text"})
         columns: Row = {"status": "ok"}
         if self.function is None:
             columns |= _logged(item.row)
@@ -93,7 +91,11 @@ class TaskWork(Work):
             return None
 
     def size(self, row: Row) -> int:
-        return sum(map(len, filter(None, map(row.get, _BULKY))))
+        size = 0
+        for name in _BULKY if len(row) == self._width else _BULKY + _ADDED_BULKY:
+            if text := row.get(name):
+                size += len(text)
+        return size
 
     def key(self, row: Row) -> str:
         return f"{self.group}/{row['epoch']}/{row['position']}"
@@ -160,8 +162,8 @@ def _reported(outcome: Outcome) -> Row:
     # What evaluators could not read is the task's error, not theirs.
     _Reported.model_validate(outcome, from_attributes=True)
     columns: Row = {}
-    for field, column in _JSON_COLUMNS.items():
-        if (value := getattr(outcome, field)) is not None:
+    for name, column in _JSON_COLUMNS.items():
+        if (value := getattr(outcome, name)) is not None:
             columns[column] = to_json(value)
     if outcome.input is not None:
         columns["input"], columns["input_type"] = encode(outcome.input)

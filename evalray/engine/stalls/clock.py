@@ -19,9 +19,10 @@ class Clock:
 
     def now(self) -> float:
         # After a suspension, any thread may be the first to run.
-        if time.monotonic() - self._ticked_at > _GAP:
+        if (now := time.monotonic()) - self._ticked_at > _GAP:
             self.tick()
-        return time.monotonic() - self._lost
+            now = time.monotonic()
+        return now - self._lost
 
     def tick(self, *, stopped: bool = False) -> None:
         """With `stopped`, the time since the last tick does not count."""

@@ -1,7 +1,6 @@
 """One try at one item. It runs the user's code, and is the `Scope` that the code's model calls see."""
 
 import asyncio
-import contextvars
 import inspect
 import threading
 import time
@@ -24,7 +23,6 @@ from evalray.engine.worker.queue import Lane
 from evalray.engine.worker.threads import Threads
 from evalray.engine.worker.traffic import EndpointPermits, Traffic
 from evalray.engine.worker.work import Item
-from evalray.fingerprint.reads import current_log
 from evalray.models.sdk.owners import SdkCalls, strays
 from evalray.store.steps import StepLog
 from evalray.tracing.bucket import end_case
@@ -51,8 +49,13 @@ class Host(Protocol):
 class Attempt:
     """It holds a permit of its lane, except while parked: when all it does is wait for a model."""
 
-    cut_short = False
+    # Most attempts never change these, and one is made for each of millions of cases.
+    parked = _in_call = _aside = False
+    _pauses = _sending = _waiting = _waiting_aside = 0
     sdk_calls: SdkCalls | None = None
+    interrupted: Failure | None = None
+    """Set if it blocked the loop past its timeout, even if it caught the exception and went on."""
+    _stopped_at: float | None = None
 
     def __init__(
         self, host: Host, loop: asyncio.AbstractEventLoop, traffic: Traffic, item: Item, lane: Lane
@@ -62,17 +65,12 @@ class Attempt:
         self.model = item.work.model
         self.epoch: int = item.row["epoch"]
         self.bucket: Any = None
-        self.parked = self.ended = self._in_call = False
-        self.interrupted: Failure | None = None
-        """Set if it blocked the loop past its timeout, even if it caught the exception and went on."""
+        self.ended = self.cut_short = False
         self._host = host
         self._traffic = traffic
         self._lane = lane
         self._began: float | None = None
         """When its clock started, moved on by the time spent parked or paused."""
-        self._stopped_at: float | None = None
-        self._pauses = self._sending = self._waiting = self._waiting_aside = 0
-        self._aside = False
         self._strays = strays.count
         self._runs_on: asyncio.Task[None] | int | None = None
         self._callers: set[asyncio.Task[Any]] | None = None
@@ -84,12 +82,10 @@ class Attempt:
             item.early = work.early is not None and work.early.enrol()
         item.attempts += 1
         self._began = clock.now()
-        # An empty context, so that nothing one case sets is seen by the next.
-        context = contextvars.Context()
+        context = work.context.copy()
         context.run(current_scope.set, self)
-        context.run(current_log.set, work.reads)
         if work.is_async:
-            self._runs_on = self.loop.create_task(self._on_loop(), context=context)
+            self._runs_on = asyncio.Task(self._on_loop(), loop=self.loop, context=context)
         else:
             threads.run(partial(context.run, self._on_thread))
 
@@ -102,14 +98,15 @@ class Attempt:
         self.item.spans = end_case(self)
         self.item.duration += self.elapsed()
         self._lane.leave(self.parked)
-        self._tell_if_aside()
+        if self._aside:
+            self._tell_if_aside()
         if cancel:
             for task in (*(self._callers or ()), self._runs_on):
                 if isinstance(task, asyncio.Task):
                     task.cancel()
         # A task's context refers to this attempt, and such a cycle would keep the row until a collection.
         self._callers = None
-        if not self.is_on_thread:
+        if type(self._runs_on) is not int:
             self._runs_on = None
 
     def overdue(self) -> Failure | None:
@@ -235,7 +232,8 @@ class Attempt:
 
     def elapsed(self) -> float:
         now = self._stopped_at or clock.now()
-        return max(0.0, now - (self._began or now))  # A breakpoint may set the clock back by a tick.
+        seconds = now - (self._began or now)
+        return seconds if seconds > 0 else 0.0  # A breakpoint may set the clock back by a tick.
 
     @contextmanager
     def paused(self) -> Iterator[None]:

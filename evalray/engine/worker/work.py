@@ -1,6 +1,7 @@
 """The pieces of work that a worker runs: a case for the task stage, a judgement for the judge stage."""
 
 import asyncio
+import contextvars
 import functools
 import json
 from abc import ABC, abstractmethod
@@ -18,7 +19,7 @@ from evalray.core.secrets import redact
 from evalray.core.values import storable
 from evalray.engine.failure import Failure
 from evalray.engine.printing.printed import Echo, Printed
-from evalray.fingerprint.reads import ReadLog
+from evalray.fingerprint.reads import ReadLog, current_log
 from evalray.store.steps import CellSteps
 
 Row = dict[str, Any]
@@ -76,6 +77,11 @@ class Work(ABC):
     keeps_printed: bool = False
     echo: Echo | None = None
     """Where printed lines go to be shown as they come."""
+    context: contextvars.Context = field(init=False, default_factory=contextvars.Context)
+    """Each attempt runs in a copy, so that nothing one case sets is seen by the next."""
+
+    def __post_init__(self) -> None:
+        self.context.run(current_log.set, self.reads)
 
     @abstractmethod
     def call(self, row: Row) -> Any:

@@ -62,8 +62,7 @@ class Worker:
         self._loop: asyncio.AbstractEventLoop = kept or start_loop("evalray-worker")
         self._client = CoordinatorClient(coordinator, actor_id)
         self.name = self._client.name
-        self._changed = asyncio.Event()
-        """Set when the worker may want more work, or has been told to stop."""
+        self._waits: dict[asyncio.Future[None], Callable[[], bool]] = {}
         self._table = table
         threads = Threads()
         self._loop.set_default_executor(threads)
@@ -76,7 +75,7 @@ class Worker:
         self._queue = ItemQueue(self._client.hurry)
         self._traffic = Traffic(self._client, spec.budgeted, Batches(spec, self._client))
         self._runner = Runner(
-            self._loop, self._client, self._queue, self._traffic, self._committer, threads, self._changed.set
+            self._loop, self._client, self._queue, self._traffic, self._committer, threads, self._wake
         )
         self._limit = LoopLimit(coordinator, self.name, self._loop, self._runner.running)
         self._open = 0
@@ -113,9 +112,7 @@ class Worker:
                 return claim
             with suppress(TimeoutError):
                 async with asyncio.timeout(_OFFER_AGAIN if claim.held_back else _ASK_AGAIN):
-                    while sated <= self._queue.sated(enough) and not self._runner.stopping:
-                        self._changed.clear()
-                        await self._changed.wait()
+                    await self._until(partial(self._wants_more, sated, enough))
         return Claim(exhausted=True)
 
     async def open(self, unit_id: str) -> Rerun | None:
@@ -128,9 +125,7 @@ class Worker:
 
     async def room_for(self, lanes: Collection[str], enough: int) -> None:
         """Waits until each of the lanes has fewer than `enough` items queued."""
-        while not self._queue.sated(enough).isdisjoint(lanes):
-            self._changed.clear()
-            await self._changed.wait()
+        await self._until(lambda: self._queue.sated(enough).isdisjoint(lanes))
 
     async def pass_on(self, block: str, size: int, *, may_wait: bool) -> None:
         """Announces a block to the next stage. With `may_wait`, it first waits for room there."""
@@ -204,6 +199,23 @@ class Worker:
                     spare.call_soon_threadsafe(spare.stop)
                 return
         self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _wants_more(self, sated: frozenset[str], enough: int) -> bool:
+        return bool(self._runner.stopping) or not sated <= self._queue.sated(enough)
+
+    async def _until(self, holds: Callable[[], bool]) -> None:
+        while not holds():
+            self._waits[woken := self._loop.create_future()] = holds
+            try:
+                await woken
+            finally:
+                del self._waits[woken]
+
+    def _wake(self) -> None:
+        """Called after each dispatch. Testing a condition costs far less than waking its task to do so."""
+        for woken, holds in self._waits.items():
+            if not woken.done() and holds():
+                woken.set_result(None)
 
     async def _sync(self) -> None:
         grant = await self._client.sync(self._complete)
