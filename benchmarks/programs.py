@@ -1,8 +1,14 @@
 """Programs that the workloads time:  python -m benchmarks.programs NAME CASES OUT"""
 
 import multiprocessing
+import os
 import sys
+import tempfile
 import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from benchmarks.peer import prompts
 
@@ -62,7 +68,36 @@ def bare_processes(size: int, out: str) -> None:
             print(time.perf_counter() - started)
 
 
+def check_dataset(size: int, out: str) -> None:
+    """Prints the seconds of a pass over OUT/cases.jsonl: by the driver, and by Ray on one core and on two."""
+    import psutil
+
+    from evalray.core.source import Source
+    from evalray.datasets.snapshot import take_snapshot
+    from evalray.engine.ray.reading import read_on_ray
+
+    cores, on_ray, ids = sorted(os.sched_getaffinity(0)), partial(read_on_ray, "local"), set()
+    if len(cores) < 2:
+        sys.exit("This workload needs two cores.")
+
+    def seconds(readers: Any, count: int) -> float:
+        for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+            with suppress(psutil.Error, ProcessLookupError):
+                for thread in process.threads():
+                    os.sched_setaffinity(thread.id, cores[:count])
+        with tempfile.TemporaryDirectory(dir=out) as folder:
+            started = time.perf_counter()
+            ids.add(take_snapshot(Source(f"{out}/cases.jsonl"), Path(folder), readers).id)
+            return time.perf_counter() - started
+
+    seconds(on_ray, 2)  # A run starts Ray and its workers anyway.
+    one, two = seconds(on_ray, 1), seconds(on_ray, 2)
+    print(seconds(None, 2), one, two)
+    if len(ids) > 1:
+        sys.exit("The passes gave different snapshots.")
+
+
 if __name__ == "__main__":
     name, size, out = sys.argv[1:]
-    programs = (experiment, evaluation_run, bare_ray, bare_processes)
+    programs = (experiment, evaluation_run, bare_ray, bare_processes, check_dataset)
     {program.__name__: program for program in programs}[name](int(size), out)

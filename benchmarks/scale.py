@@ -8,7 +8,8 @@ from pathlib import Path
 
 from benchmarks.commands import EVALRAY, Usage, call, start
 from benchmarks.figures import Figure
-from benchmarks.runs import PEERS, check, echoed, part, peer, run, task_flags
+from benchmarks.peer import prompts
+from benchmarks.runs import PEERS, check, echoed, part, peer, run, task_flags, write_cases
 
 # For each peer: the fastest cap of 1, 32 and 1,000, and what it divides the size by.
 _PEER_SETTINGS = {"pydantic": (32, 10), "strands": (1, 10), "inspect": (1, 500)}
@@ -26,12 +27,33 @@ def noop(folder: Path, size: int = 1_000_000) -> Iterator[Figure]:
         rates.append(cases / theirs.seconds)
         yield Figure(f"{PEERS[name]} at {cases:,}, cases a second", round(rates[-1]))
         yield Figure(f"{PEERS[name]} at {cases:,}, peak (MB)", theirs.driver_mb)
-    yield Figure("evalray / the fastest peer", size / ours.seconds / max(rates), at_least=5)
+    yield Figure("evalray / the fastest peer", size / ours.seconds / max(rates), at_least=8)
 
 
 def memory(folder: Path, size: int = 1_000_000) -> Iterator[Figure]:
     """Memory and time of no-op cases, against a tenth as many."""
     return growth({cases: echoed(cases) for cases in (part(size, 10), size)})
+
+
+def ten_million(folder: Path, size: int = 10_000_000) -> Iterator[Figure]:
+    """Time and memory over all processes of no-op cases, against a tenth as many."""
+    small, large = echoed(part(size, 10)), echoed(size)
+    yield from _usage(part(size, 10), small)
+    yield from _usage(size, large)
+    yield Figure("large / small, time", large.seconds / small.seconds, at_most=11)
+    yield Figure("large / small, all processes", large.tree_mb / small.tree_mb, at_most=1.25)
+
+
+def reading(folder: Path, size: int = 1_000_000) -> Iterator[Figure]:
+    """The pass that checks and copies a dataset: in Ray's read tasks on one core and on two, and without."""
+    write_cases(folder / "cases.jsonl", prompts(size))
+    printed = call(sys.executable, "-m", "benchmarks.programs", "check_dataset", str(size), folder).printed
+    alone, one, two = map(float, printed.split())
+    yield Figure("the driver alone (s)", alone)
+    yield Figure("read tasks on one core (s)", one)
+    yield Figure("read tasks on two cores (s)", two)
+    yield Figure("two cores / one, rate", one / two, at_least=1.5)
+    yield Figure("two cores / the driver alone, rate", alone / two, at_least=1.25)
 
 
 def resume(folder: Path, size: int = 1_000_000) -> Iterator[Figure]:
@@ -81,11 +103,15 @@ def _share(seconds: float, whole: float, startup: float) -> float:
     return (seconds - startup) / (whole - startup)
 
 
+def _usage(size: int, usage: Usage) -> Iterator[Figure]:
+    yield Figure(f"{size:,} cases (s)", usage.seconds)
+    yield Figure(f"{size:,} cases, driver's peak (MB)", usage.driver_mb)
+    yield Figure(f"{size:,} cases, all processes (MB)", usage.tree_mb)
+
+
 def growth(runs: dict[int, Usage]) -> Iterator[Figure]:
     for size, usage in runs.items():
-        yield Figure(f"{size:,} cases (s)", usage.seconds)
-        yield Figure(f"{size:,} cases, driver's peak (MB)", usage.driver_mb)
-        yield Figure(f"{size:,} cases, all processes (MB)", usage.tree_mb)
+        yield from _usage(size, usage)
     small, large = runs[min(runs)], runs[max(runs)]
     yield Figure("large / small, driver's peak", large.driver_mb / small.driver_mb, at_most=1.25)
     yield Figure("large / small, time", large.seconds / small.seconds, at_most=10)

@@ -24,6 +24,8 @@ from benchmarks.figures import Figure
 WORKLOADS: dict[str, Callable[..., Iterable[Figure]]] = {
     "noop": scale.noop,
     "memory": scale.memory,
+    "ten-million": scale.ten_million,
+    "reading": scale.reading,
     "outputs": large_rows.outputs,
     "inputs": large_rows.inputs,
     "slow-judge": large_rows.slow_judge,
