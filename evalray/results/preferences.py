@@ -77,6 +77,10 @@ SELECT left(error, 300) FROM games WHERE state = 'error' GROUP BY ALL ORDER BY c
 _SPENT = "SELECT coalesce(sum(input_tokens), 0) + coalesce(sum(output_tokens), 0), sum(cost)"
 _RESULTS = {1.0: "win", 0.5: "tie", 0.0: "loss"}
 _MOST_DECIDED_BY_ORDER = 1 / 3
+_STOPPED = (
+    "The run stopped early on its scores, and these intervals do not allow for that. "
+    "To judge every case, run it without --until."
+)
 
 
 @dataclass(frozen=True)
@@ -161,6 +165,7 @@ def _of_judge(db: Connection, tables: Tables, name: str, judged: Tables, view: V
         db.register(f"judged_{table}", source)
     db.execute(_VERDICTS)
     stored = sorted(judged.stored.cells, key=lambda cell: cell.kept)
+    stopped = [_STOPPED] if tables.stored.stopping and tables.stored.stopping.cells else []
     tasks = {task for cell in stored for task in cell.settings["tasks"]}
     for contest in contests([cell for cell in tables.stored.cells if cell.task in tasks]):
         latest = next(cell for cell in stored if set(cell.settings["tasks"]) & set(contest.tasks))
@@ -180,7 +185,7 @@ def _of_judge(db: Connection, tables: Tables, name: str, judged: Tables, view: V
             ratings=_ratings(db, contest, view.seed) if len(contest.cells) > 2 else [],
             tokens=tokens,
             cost=cost,
-            warnings=list(_warnings(matchups, db.execute(_COMMONEST_ERROR).fetchone())),
+            warnings=[*stopped, *_warnings(matchups, db.execute(_COMMONEST_ERROR).fetchone())],
         )
 
 
