@@ -9,8 +9,8 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,18 +27,20 @@ def bbh(folder: Path, size: int = 1) -> list[Figure]:
     return _whole_commands(task, size, theirs, at_least=3)
 
 
-def few_shot(folder: Path, size: int = 16) -> list[Figure]:
-    """gsm8k, with five examples drawn for each document: the whole command against lm-eval's."""
-    task = _Stock(folder, "gsm8k")
-    # A search would repeat the whole workload for each batch size. On a CPU, 1 is lm-eval's best here: a
-    # batch decodes until its longest reply ends, and copies its whole cache at each step.
-    return _whole_commands(task, size, task.lm_eval(size, [1]), at_least=2)
+def few_shot(folder: Path, size: int = 8) -> Iterator[Figure]:
+    """gsm8k, with new examples for each document, and gsm8k_cot, with fixed ones: whole commands."""
+    for name in ("gsm8k", "gsm8k_cot"):
+        task = _Stock(folder / name, name)
+        # A search would repeat the workload for each batch size. On a CPU, lm-eval gains nothing from a
+        # batch here: it decodes until the longest reply ends, and copies its whole cache at each step.
+        for figure in _whole_commands(task, size, task.lm_eval(size, [1]), at_least=2):
+            yield replace(figure, label=f"{name}: {figure.label}")
 
 
-def xcopa(folder: Path, size: int = 16) -> list[Figure]:
+def xcopa(folder: Path, size: int = 10) -> list[Figure]:
     """xcopa, 11 zero-shot subtasks by likelihood: the rate without start-up against lm-eval's."""
     task = _Stock(folder, "xcopa")
-    theirs = task.lm_eval(size, [4, 16, 64], sample=("xcopa_it", 32))
+    theirs = task.lm_eval(size, [2, 8, 32], sample=("xcopa_it", 16))
     # A run of one document for each subtask tells how long it takes to load the weights and to shut down.
     least, ours = task.evalray(1), task.evalray(size)
     if ours.working_seconds <= least.working_seconds:
@@ -68,6 +70,7 @@ class _Stock:
         hub = Path(os.environ.get("EVALRAY_TEST_DATA", ""), "hub").absolute()
         if not hub.is_dir():
             sys.exit("EVALRAY_TEST_DATA must name a folder whose hub/ has the datasets, as OWNER/NAME.")
+        folder.mkdir(exist_ok=True)
         # A local folder that is named as a repository takes its place.
         for owner in hub.glob("*/"):
             (folder / owner.name).symlink_to(owner)
@@ -115,7 +118,7 @@ def _whole_commands(task: _Stock, size: int, theirs: Any, at_least: float) -> li
     task.fill_caches()
     ours = task.evalray(size)
     ratio = Figure(
-        "evalray's rate / lm-eval's, whole command", theirs["seconds"] / ours.seconds, at_least=at_least
+        "evalray / lm-eval, rate of the whole command", theirs["seconds"] / ours.seconds, at_least=at_least
     )
     return [*_times(ours, theirs), ratio, *_agreement(ours, theirs)]
 

@@ -111,14 +111,15 @@ class Batcher:
 
         def arrivals() -> list[QueuedCall]:
             nonlocal is_open
-            calls[:], joining = [call for call in calls if not call.is_over], []
+            joining: list[QueuedCall] = []
             while is_open and len(kinds) == 1 and not self._arrivals.empty():
                 call = self._arrivals.get()
                 if call.weights == resident.weights and not list(_prepared(resident, [call])):
                     continue
                 is_open = call.weights == resident.weights and call.job.run in kinds
                 (joining.append if is_open else self._arrivals.put)(call)
-            calls.extend(joining)
+            # The round fails these if anything goes wrong.
+            calls[:] = [call for call in calls if not call.is_over] + joining
             return in_order(joining)
 
         for alike in kinds.values():
