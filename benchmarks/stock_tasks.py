@@ -23,7 +23,7 @@ from evalray import Run
 def bbh(folder: Path, size: int = 1) -> list[Figure]:
     """leaderboard_bbh, 24 three-shot subtasks by likelihood: the whole command against lm-eval's."""
     task = _Stock(folder, "leaderboard_bbh")
-    theirs = task.lm_eval(size, [1, 2, 4], sample=("leaderboard_bbh_hyperbaton", 4))
+    theirs = task.lm_eval(size, [1, 4], sample=("leaderboard_bbh_hyperbaton", 4))
     return _whole_commands(task, size, theirs, at_least=3)
 
 
@@ -37,7 +37,7 @@ def few_shot(folder: Path, size: int = 8) -> Iterator[Figure]:
             yield replace(figure, label=f"{name}: {figure.label}")
 
 
-def xcopa(folder: Path, size: int = 10) -> list[Figure]:
+def xcopa(folder: Path, size: int = 8) -> list[Figure]:
     """xcopa, 11 zero-shot subtasks by likelihood: the rate without start-up against lm-eval's."""
     task = _Stock(folder, "xcopa")
     theirs = task.lm_eval(size, [2, 8, 32], sample=("xcopa_it", 16))
