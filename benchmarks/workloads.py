@@ -16,6 +16,7 @@ from benchmarks import (
     startup,
     stock_tasks,
     stopping,
+    stopping_errors,
     streams,
     viewer,
 )
@@ -52,4 +53,5 @@ WORKLOADS: dict[str, Callable[..., Iterable[Figure]]] = {
     "bbh": stock_tasks.bbh,
     "few-shot": stock_tasks.few_shot,
     "xcopa": stock_tasks.xcopa,
+    "stopping-errors": stopping_errors.stopping_errors,
 }

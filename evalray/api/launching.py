@@ -78,6 +78,8 @@ def _execute(plan: Plan, observer: Observer, interrupt: threading.Event | None, 
     steering = steering_of(plan.policy, gates)
     if steering is None and plan.policy.seed:
         observer.note("--seed orders the cases for --until. It has no effect here, and seeds no model.")
+    if steering and gates and steering.rule != "gates":
+        observer.note(f"--until {steering.rule} does not wait for the gates, which may then be inconclusive.")
     return execute(plan, observer, interrupt, steering)
 
 

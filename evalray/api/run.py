@@ -22,14 +22,15 @@ from evalray.reports.terminal.progress import display
 from evalray.reports.terminal.table import print_table
 from evalray.reports.trackers.sending import checked_trackers, log_or_raise, log_or_warn
 from evalray.results.breakdown import break_down
-from evalray.results.statistics import further_statistics, statistics, whole_summary
+from evalray.results.statistics import further_statistics, statistics, stored_summary, whole_summary
+from evalray.results.stopping.account import Account, account_of
 from evalray.results.suite import Suite, build_suite
 from evalray.results.task_groups import group_entries
 from evalray.results.view import View
 from evalray.results.warnings import find_warnings
 from evalray.store.folder import Folder
 from evalray.store.record import read_record
-from evalray.store.summary import SUMMARY, entries_table
+from evalray.store.summary import SUMMARY, entries_table, summarize
 from evalray.store.tables import Tables
 
 if TYPE_CHECKING:
@@ -144,6 +145,14 @@ class Run:
     @property
     def finished(self) -> bool:
         return self.status == "finished"
+
+    @property
+    def stopping(self) -> Account | None:
+        """What `until` decided and saved, with the winner in `best`. None in a run without it."""
+        tables = Tables(self._folder)
+        return tables.stored.stopping and account_of(
+            tables.record, stored_summary(tables) or summarize(tables)
+        )
 
     def summary(
         self, *, reduce: str | list[str] = UNASKED, by: str | None = None, cluster_by: str | None = None

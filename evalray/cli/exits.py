@@ -55,7 +55,7 @@ def fail_on_errors(entries: list["SummaryEntry"], allowed: float) -> None:
         if entry.evaluator:
             place += f", {entry.evaluator}"
         say(
-            f"{place}: {entry.task_errors + entry.evaluator_errors:,} of {entry.total:,} ended in an error "
+            f"{place}: {entry.task_errors + entry.evaluator_errors:,} of {entry.due:,} ended in an error "
             f"({entry.error_share:.1%}), which is above --fail-on-error {allowed:g}."
         )
     if failing:

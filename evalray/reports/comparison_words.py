@@ -70,6 +70,11 @@ def preamble(result: Comparisons) -> Iterator[str]:
 def warnings(result: Comparisons) -> Iterator[str]:
     for path in result.unfinished:
         yield f"{path} is unfinished, so its figures are partial."
+    for path in result.stopped:
+        yield (
+            f"{path} stopped early, so its differences are only rough. Its report says what was decided. "
+            "For a test, run it again without --until."
+        )
     yield from result.mixed
     yield from result.unmatched
 

@@ -95,6 +95,7 @@ def shortfalls(entry: SummaryEntry) -> list[str]:
         (entry.evaluator_errors, counted(entry.evaluator_errors, "evaluator error")),
         (entry.not_applicable, f"{entry.not_applicable:,} not applicable"),
         (entry.pending, f"{entry.pending:,} pending"),
+        (entry.not_needed, f"stopped after {counted(entry.stopped_at or 0, 'case')}"),
         (entry.truncated, f"{entry.truncated:,} truncated"),
         (entry.limited, f"{entry.limited:,} ended by a limit"),
         (entry.unparsed, f"{entry.unparsed:,} unparsed"),

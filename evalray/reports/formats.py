@@ -11,6 +11,7 @@ from evalray.core.names import unknown
 from evalray.reports.files.json_format import render_json
 from evalray.reports.report import Report, build_report
 from evalray.reports.rows import write_csv
+from evalray.reports.stopping import summary
 from evalray.reports.terminal.table import print_table
 from evalray.results.view import DEFAULT_VIEW, View
 from evalray.store.folder import Folder
@@ -58,6 +59,15 @@ def flat_entries(entries: list[SummaryEntry]) -> pa.Table:
     return table.set_column(table.schema.get_field_index("labels"), "labels", pa.array(labels, pa.string()))
 
 
+def csv_rows(report: Report) -> pa.Table:
+    rows = flat_entries(report.every_entry)
+    if report.stopping is None:
+        return rows
+    return rows.append_column(
+        "stopping", pa.repeat(summary(report.stopping, report.status == "finished"), len(rows))
+    )
+
+
 def write_report(
     report: Report,
     format_: str,
@@ -86,7 +96,7 @@ def write_report(
 
         file.write(render_junit(report, gates))
     elif format_ == "csv":
-        write_csv(flat_entries(report.every_entry).to_reader(), file)
+        write_csv(csv_rows(report).to_reader(), file)
     elif format_ == "html":
         from evalray.reports.html.page import render_html
 

@@ -9,6 +9,7 @@ from evalray.results.breakdown import Average, Group, average_tasks, break_down
 from evalray.results.metrics import Metric, measure
 from evalray.results.preferences import Preferences, read_preferences
 from evalray.results.statistics import every_entry, further_statistics, statistics
+from evalray.results.stopping.account import Account, account_of
 from evalray.results.suite import Suite, build_suite
 from evalray.results.task_groups import GroupEntry, group_entries
 from evalray.results.view import DEFAULT_VIEW, View
@@ -83,6 +84,8 @@ class Report:
     task_averages: list[Average] = field(default_factory=list)
     """Only for JSON, where they are among `averages`. People are shown the suite's."""
     preferences: list[Preferences] = field(default_factory=list)
+    stopping: Account | None = None
+    """Only a run under `--until` has it."""
 
     @property
     def every_entry(self) -> list[SummaryEntry]:
@@ -121,6 +124,7 @@ def build_report(
         task_groups=group_entries(tables.record, summary),
         suite=build_suite(tables.record, summary, view.headlines, further),
         further=further,
+        stopping=account_of(tables.record, summary),
         preferences=read_preferences(tables, view),
         task_averages=average_tasks(tables.record, summary),
     )

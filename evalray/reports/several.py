@@ -10,7 +10,7 @@ from evalray.core.errors import about
 from evalray.core.plan import cell_label
 from evalray.core.values import grouped
 from evalray.reports.files.json_format import dumps, report_document
-from evalray.reports.formats import flat_entries, write_report
+from evalray.reports.formats import csv_rows, write_report
 from evalray.reports.report import MOST_ERROR_KINDS, Report, build_report
 from evalray.reports.rows import write_csv
 from evalray.results.several import Runs, unlike_warnings, versions_of_tasks
@@ -35,9 +35,9 @@ def write_reports(runs: Runs, view: View, format_: str, file: IO[str]) -> None:
         each_run = [{"run": name, **report_document(report)} for name, report in reports.items()]
         file.write(dumps({"runs": each_run, "warnings": list(map(vars, unlike_warnings(records)))}))
     elif format_ == "csv":
-        flat = {name: flat_entries(report.every_entry) for name, report in reports.items()}
+        flat = {name: csv_rows(report) for name, report in reports.items()}
         parts = (rows.add_column(0, "run", pa.repeat(name, len(rows))) for name, rows in flat.items())
-        write_csv(pa.concat_tables(parts).to_reader(), file)
+        write_csv(pa.concat_tables(parts, promote_options="default").to_reader(), file)
     else:
         write_report(joined_report(reports, records, view), format_, file)
 

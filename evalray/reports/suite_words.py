@@ -95,7 +95,9 @@ def troubles(report: Report) -> list[str]:
     lines = []
     for entry in sorted(report.summary, key=lambda each: (-each.error_share, -each.pending)):
         is_head = (entry.task, entry.evaluator) in heads
-        if (is_head or entry.evaluator_errors) and (parts := shortfalls(replace(entry, note=None))):
+        if (is_head or entry.evaluator_errors) and (
+            parts := shortfalls(replace(entry, note=None, not_needed=None))
+        ):
             place = cell_label(*entry.key[:3]) + ("" if is_head else f", {entry.evaluator}")
             lines.append(f"{place}: {', '.join(parts)}")
     if more := lines[MOST_SHORTFALLS:]:

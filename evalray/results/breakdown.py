@@ -7,6 +7,7 @@ from evalray.core.errors import UsageError
 from evalray.core.values import grouped
 from evalray.results.corpus import entry_corpus
 from evalray.results.statistics import KEY, sample_of, samples_sql
+from evalray.results.stopping.stopped import refuse_stopped
 from evalray.results.suite import build_suite, is_rate, part_of
 from evalray.results.view import View, case_scores_sql, field_sql
 from evalray.stats.corpus import CUSTOM
@@ -78,6 +79,7 @@ class Average:
 def break_down(tables: Tables, view: View, entries: list[SummaryEntry]) -> tuple[list[Group], list[Average]]:
     if view.by is None:
         return [], []
+    refuse_stopped(entries, "A break-down")
     found = [
         _break_down(tables, own, [each for each in _divisible(entries) if each.task in tasks])
         for own, tasks in view.split(tables.record)

@@ -20,7 +20,7 @@ from evalray.results.comparison import Comparison, Comparisons
 from evalray.results.mixed import mixed_warnings
 from evalray.results.pair_cases import Paired, Pairing
 from evalray.results.pair_cells import CellPair, across_runs, cell_name, differences, within_run
-from evalray.results.statistics import statistics, stored_summary
+from evalray.results.statistics import statistics, stopped_cells, stored_summary
 from evalray.results.suite import Suite, build_suite, named
 from evalray.results.task_groups import Sizes, task_sizes
 from evalray.results.view import DEFAULT_VIEW, View
@@ -34,6 +34,7 @@ from evalray.tasks.catalogues import CATALOGUES
 
 _MEMORY_LIMIT = "450MB"
 _INPUT_SHOWN = 200
+_STOPPED = "There is no test, as none is valid for a cell that stopped early."
 
 _Question = tuple[CellRecord, CellRecord, EvaluatorRecord]
 
@@ -73,7 +74,11 @@ def compare(
     compared, unmatched = [], list(_unmatched(pairs, offered, baseline is candidate, evaluators))
     reducers = _reducers(questions, candidate, view, unmatched)
     answers = _answers(questions, reducers, baseline, candidate, view, flips)
+    cut = [stopped_cells(run) for run in (baseline, candidate)]
     for question, reducer, paired in zip(questions, reducers, answers, strict=True):
+        if question[0].key in cut[0] or question[1].key in cut[1]:
+            untested = paired.figures | {"note": _STOPPED}
+            paired = replace(paired, figures=untested, differences=None, bootstrap=None, stderr=None)
         if paired.only_labels:
             unmatched.append(f'"{question[2].name}" gives labels and no values, so it is not compared.')
         else:
@@ -93,6 +98,7 @@ def compare(
         reduce=view.reduce,
         cluster_by=view.cluster_by,
         unfinished=[run.folder.uri for run in runs if run.record.status != "finished"],
+        stopped=[run.folder.uri for run in runs if stopped_cells(run)],
         unmatched=list(dict.fromkeys(unmatched)),
         mixed=[f"{run.folder.uri}, {w.place}: {w.message}" for run in runs for w in mixed_warnings(run)],
     )

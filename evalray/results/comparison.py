@@ -110,6 +110,8 @@ class Comparisons:
     cluster_by: str | None = None
     unfinished: list[str] = field(default_factory=list)
     """Those of the two runs whose figures are partial."""
+    stopped: list[str] = field(default_factory=list)
+    """Those that `--until` stopped early. Their stopped cells are compared without a test."""
     unmatched: list[str] = field(default_factory=list)
     """A sentence for each cell or evaluator that has no counterpart."""
     mixed: list[str] = field(default_factory=list)

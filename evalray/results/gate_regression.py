@@ -12,6 +12,7 @@ from evalray.results.comparison import UNPAIRED, Comparison
 from evalray.results.gate_cases import tasks_of
 from evalray.results.gate_types import MOST_CASES, GateCase, GateResult, Gates, Verdict, limit_for, result_at
 from evalray.results.pair_cells import across_runs
+from evalray.results.statistics import stopped_cells
 from evalray.results.task_groups import GroupEntry
 from evalray.results.view import View
 from evalray.stats.sample_size import Ends, ends_of_interval, ends_of_sample, pairs_to_clear
@@ -42,6 +43,8 @@ def open_baseline(gates: Gates, out: str | None) -> Tables | None:
         raise UsageError(f"{uri} would be held against itself. Keep the baseline in a folder of its own.")
     if baseline.record.status != "finished":
         raise UsageError(f"{uri} is unfinished, so it cannot be a baseline. Finish it, or choose another.")
+    if stopped_cells(baseline):
+        raise UsageError(f"{uri} stopped early, so it cannot be a baseline. Run it again without --until.")
     return baseline
 
 

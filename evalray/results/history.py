@@ -7,6 +7,7 @@ from typing import Any
 from evalray.core.errors import EvalrayError, UsageError
 from evalray.core.plan import Tag
 from evalray.results.statistics import current_summary
+from evalray.results.stopping.account import Account, account_of
 from evalray.results.suite import Suite, build_suite
 from evalray.store.finding import is_glob, run_folders
 from evalray.store.folder import Folder
@@ -45,6 +46,10 @@ class StoredRun:
         cells = self.record.cells if self.record else ()
         return {cell.model: cell.tags for cell in cells if cell.model}
 
+    @property
+    def stopping(self) -> Account | None:
+        return account_of(self.record, self.summary) if self.record and self.summary else None
+
     def to_dict(self) -> dict[str, Any]:
         recorded = self.record.model_dump(mode="json", include=set(_RECORDED)) if self.record else {}
         return {
@@ -56,6 +61,7 @@ class StoredRun:
             "models": [{"model": model, "tags": tags} for model, tags in self.models.items()],
             "tasks": list(dict.fromkeys(cell.task for cell in self.record.cells)) if self.record else [],
             "suite": asdict(self.suite),
+            "stopping": self.stopping and asdict(self.stopping),
         }
 
 

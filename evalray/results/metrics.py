@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from evalray.core.errors import UsageError
 from evalray.results.statistics import KEY
+from evalray.results.stopping.stopped import refuse_stopped
 from evalray.results.view import View, case_scores_sql, field_sql
 from evalray.stats.bootstrap import CONFUSION, bootstrap, named_statistic
 from evalray.stats.descriptive import MISSES
@@ -30,6 +31,7 @@ def measure(tables: Tables, view: View, entries: list[SummaryEntry]) -> list[Met
     """Each of `view.metrics` for every entry that defines it. One entry's values are held at a time."""
     metrics: list[Metric] = []
     for name in dict.fromkeys(view.metrics):
+        refuse_stopped(entries, f"The metric {name}")
         labelled = name in MISSES
         chosen = [e for e in entries if (e.labels.keys() & CONFUSION if labelled else e.mean is not None)]
         if not chosen and any(entry.scored for entry in entries):

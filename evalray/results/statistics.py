@@ -1,17 +1,19 @@
 """A run's summary entries, as a `View` sees them."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from evalray.core.reducers import VOTE, epochs_needed
 from evalray.core.values import grouped
 from evalray.results.corpus import entry_corpus
+from evalray.results.stopping.stopped import after_stopping, cut_short
 from evalray.results.view import DEFAULT_VIEW, View, case_counts_sql, case_scores_sql, directed_sql
 from evalray.stats.corpus import CUSTOM
 from evalray.stats.intervals import Estimate, Moments, estimate
 from evalray.store.database import Connection, spill_early
 from evalray.store.layout import SUMMARY
-from evalray.store.record import CellRecord
+from evalray.store.record import CellKey, CellRecord
 from evalray.store.summary import SummaryEntry, by_key, estimate_columns, summarize, summary_entries
 from evalray.store.tables import Tables
 
@@ -35,7 +37,7 @@ def statistics(
         for entry in _viewed(tables, own, [each for each in entries if each.task in tasks])
     }
     cells = grouped(tables.record.cells, lambda cell: cell.task)
-    return [_explained(viewed[entry.key], view, cells[entry.task]) for entry in entries]
+    return after_stopping(tables, [_explained(viewed[e.key], view, cells[e.task]) for e in entries])
 
 
 def further_statistics(tables: Tables, view: View, entries: list[SummaryEntry]) -> list[SummaryEntry]:
@@ -46,7 +48,7 @@ def further_statistics(tables: Tables, view: View, entries: list[SummaryEntry]) 
     return [
         entry
         for own, tasks in views
-        for entry in _viewed(tables, own, [each for each in plain if each.task in tasks])
+        for entry in after_stopping(tables, _viewed(tables, own, [e for e in plain if e.task in tasks]))
         if first[entry.key] != entry.reduce == own.reduce
     ]
 
@@ -102,6 +104,11 @@ def stored_summary(tables: Tables) -> list[SummaryEntry] | None:
         cells = {cell.key for cell in tables.stored.cells}  # The record may have been narrowed.
         return [each for each in summary_entries(tables.folder.read_table(SUMMARY)) if each.key[:3] in cells]
     return None
+
+
+def stopped_cells(tables: Tables) -> Collection[CellKey]:
+    """Those of a finished run that `--until` left without some of their outcomes."""
+    return cut_short(tables.stored, stored_summary(tables) or []) if tables.stored.stopping else ()
 
 
 def current_summary(tables: Tables) -> list[SummaryEntry]:

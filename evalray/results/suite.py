@@ -7,6 +7,7 @@ from evalray.core.plan import cell_label
 from evalray.core.values import grouped
 from evalray.results.headlines import Headline, headlines
 from evalray.results.statistics import current_summary
+from evalray.results.stopping.decided import NO_INTERVAL, decided_average
 from evalray.results.task_groups import group_entries
 from evalray.stats.corpus import CUSTOM
 from evalray.stats.intervals import Estimate
@@ -118,6 +119,8 @@ def build_suite(
     ]
     if covered:
         rows = [_averaged(row, covered, own, cells) for row in rows]
+        if record.stopping:
+            rows = [_after_stopping(row, covered, record, entries) for row in rows]
     return Suite(
         columns=[column for column, _ in columns],
         rows=rows,
@@ -265,6 +268,19 @@ def _averaged(
     counts = {name: sum(getattr(each, name) for each in figures) for name in ("scored", "total", "missing")}
     note = "no interval, as a task has no standard error" if whole.stderr is None else None
     return replace(row, average=SuiteFigure(**estimate_columns(whole), **counts), note=note)
+
+
+def _after_stopping(
+    row: SuiteRow, covered: Sequence[Headline], record: RunRecord, entries: Sequence[SummaryEntry]
+) -> SuiteRow:
+    keys = {(task, row.model, row.variant, head.evaluator) for head in covered for task in head.tasks}
+    own = [each for each in entries if each.key in keys]
+    if not any(each.not_needed for each in own):
+        return row
+    if decided := decided_average(record, own):
+        counts = {name: sum(getattr(each, name) for each in own) for name in ("scored", "total")}
+        return replace(row, average=SuiteFigure(**estimate_columns(decided), **counts), note=None)
+    return replace(row, note=NO_INTERVAL) if row.average else row
 
 
 def _coverage(heads: Sequence[Headline], reasons: Mapping[str, str]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from evalray.core.plan import Weighting
 from evalray.core.values import grouped
+from evalray.results.stopping.decided import NO_INTERVAL, decided_average
 from evalray.stats.weighted import Part, weighted_estimate
 from evalray.store.record import CellRecord, GroupRecord, RunRecord
 from evalray.store.summary import SummaryEntry, estimate_columns
@@ -15,7 +16,7 @@ _ADDED = (
     *("truncated", "limited", "unparsed", "input_tokens", "output_tokens"),
     *("evaluator_input_tokens", "evaluator_output_tokens"),
 )
-_ADDED_IF_KNOWN = ("passed", "cost", "evaluator_cost")
+_ADDED_IF_KNOWN = ("passed", "cost", "evaluator_cost", "not_needed", "stopped_at")
 
 Sizes = Mapping[tuple[str, str, str, str], float]
 
@@ -63,13 +64,15 @@ def group_entries(record: RunRecord, entries: Sequence[SummaryEntry]) -> list[Gr
         return []
     by_key, sizes = {entry.key: entry for entry in entries}, task_sizes(record, entries)
     return [
-        _entry(group, cells, [by_key[*cell.key, name] for cell in cells], sizes)
+        _entry(record, group, cells, [by_key[*cell.key, name] for cell in cells], sizes)
         for group, name, cells in members(record)
         if all((*cell.key, name) in by_key for cell in cells)
     ]
 
 
-def _entry(group: GroupRecord, cells: list[CellRecord], own: list[SummaryEntry], sizes: Sizes) -> GroupEntry:
+def _entry(
+    record: RunRecord, group: GroupRecord, cells: list[CellRecord], own: list[SummaryEntry], sizes: Sizes
+) -> GroupEntry:
     first = own[0]
     counts: dict[str, Any] = {name: sum(getattr(each, name) for each in own) for name in _ADDED}
     counts |= {name: _sum(getattr(each, name) for each in own) for name in _ADDED_IF_KNOWN}
@@ -88,6 +91,8 @@ def _entry(group: GroupRecord, cells: list[CellRecord], own: list[SummaryEntry],
         parent=group.parent,
         **counts,
     )
+    if entry.not_needed and (decided := decided_average(record, own)):
+        return replace(entry, **estimate_columns(decided))
     if lacking := sum(each.mean is None for each in own):
         return replace(entry, note=f"no figure, as {lacking:,} of its {len(own):,} tasks lack one")
     if len({(each.direction, each.reduce) for each in own}) > 1:
@@ -98,7 +103,9 @@ def _entry(group: GroupRecord, cells: list[CellRecord], own: list[SummaryEntry],
     if len(own) < len(group.tasks):
         notes.append(f"{len(group.tasks) - len(own):,} of its tasks lack this evaluator")
     if found.stderr is None:
-        notes.append("no interval, as a task of it has no standard error")
+        notes.append(
+            NO_INTERVAL if entry.not_needed else "no interval, as a task of it has no standard error"
+        )
     return replace(
         entry,
         **estimate_columns(found),

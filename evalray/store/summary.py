@@ -84,6 +84,10 @@ class SummaryEntry:
     cost_p50: float | None = None
     cost_p95: float | None = None
     cost_p99: float | None = None
+    stopped_at: int | None = None
+    """Where `--until` stopped the cell, the cases that its figure rests on. Only reports set it."""
+    not_needed: int | None = None
+    """The rows that such a cell never ran. They are then not `pending`."""
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -96,7 +100,11 @@ class SummaryEntry:
 
     @property
     def error_share(self) -> float:
-        return (self.task_errors + self.evaluator_errors) / self.total if self.total else 0.0
+        return (self.task_errors + self.evaluator_errors) / self.due if self.due else 0.0
+
+    @property
+    def due(self) -> int:
+        return self.total - (self.not_needed or 0)
 
 
 _PERCENTS = (50, 95, 99)

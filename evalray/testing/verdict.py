@@ -78,7 +78,7 @@ def judge(tables: Tables, gates: Gates, view: View) -> Verdict:
             blamed.add(entry.key)
             place = one_line(f"{cell_label(*entry.key[:3])}, {entry.evaluator}")
             problems.append(
-                f"failed: {place}. {failed:,} of {entry.total:,} did not pass, and it has no threshold."
+                f"failed: {place}. {failed:,} of {entry.due:,} did not pass, and it has no threshold."
             )
     problems += [
         f"inconclusive: {one_line(cell_label(*cell))}. "

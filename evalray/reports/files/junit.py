@@ -13,7 +13,8 @@ from evalray.reports.attacks import Attacks
 from evalray.reports.figures import kind_of
 from evalray.reports.gates import case_lines, gate_message, gate_place, reuse_sentence
 from evalray.reports.report import Report
-from evalray.reports.text import inert, number
+from evalray.reports.stopping import summary
+from evalray.reports.text import counted, inert, number
 from evalray.results.gate_types import GateReport
 from evalray.store.summary import SummaryEntry
 
@@ -39,7 +40,7 @@ class _Test:
 
 def render_junit(report: Report, gates: GateReport | None = None) -> str:
     root = Element("testsuites", name="evalray")
-    _add_suite(root, "run", [_completeness(report)])
+    _add_suite(root, "run", [_completeness(report), *_stopping(report)])
     if gates is not None:
         suite = _add_suite(root, "gates", list(_gate_tests(gates)))
         SubElement(suite, "system-out").text = reuse_sentence(gates.reuse)
@@ -63,6 +64,11 @@ def _completeness(report: Report) -> _Test:
     return _Test(
         "finished", f"This run is unfinished, so its figures are partial. {cause}", "error", "unfinished"
     )
+
+
+def _stopping(report: Report) -> Iterator[_Test]:
+    if report.stopping:
+        yield _Test("stopping", summary(report.stopping, report.status == "finished"))
 
 
 def _warning_test(warning: RunWarning) -> _Test:
@@ -90,12 +96,14 @@ def _entry_test(entry: SummaryEntry) -> _Test:
         message += f", {kind_of(entry) or 'mean'} {number(entry.mean)}"
     if entry.ci_low is not None and entry.ci_high is not None:
         message += f", 95% interval {number(entry.ci_low)} to {number(entry.ci_high)}"
+    if entry.stopped_at is not None:
+        message += f", stopped after {counted(entry.stopped_at, 'case')}"
     if errors := entry.task_errors + entry.evaluator_errors:
         message += f", {errors:,} ended in an error"
     problem: _Problem | None = None if done else "error" if errors else "skipped"
     if entry.note:
         message += f", {entry.note}"
-        problem = problem or ("error" if entry.mean is None else None)
+        problem = problem or ("error" if entry.mean is None and not entry.not_needed else None)
     return _Test(entry.evaluator or "task", f"{message}.", problem, "no_results")
 
 

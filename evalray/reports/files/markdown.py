@@ -21,6 +21,7 @@ from evalray.reports.gates import (
 )
 from evalray.reports.preferences import preference_blocks
 from evalray.reports.report import MOST_WARNINGS, Report
+from evalray.reports.stopping import stopping_blocks
 from evalray.reports.terminal.attacks import MOST_ROWS
 from evalray.reports.text import counted, spending
 from evalray.results.gate_types import MOST_CASES, GateReport, GateResult
@@ -39,6 +40,7 @@ def render_markdown(report: Report, gates: GateReport | None = None) -> str:
     blocks = [*_warnings(report)]
     if gates is not None:
         blocks += _gates(gates)
+    blocks += stopping_blocks(report.stopping, report.status == "finished")
     if suite_words.has_table(report):
         blocks += _suite(report)
     if not suite_words.is_short(report):

@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from evalray.core.plan import cell_label
 from evalray.core.values import storable, to_json
-from evalray.reports import comparison_words, gates, text
+from evalray.reports import comparison_words, gates, stopping, text
 from evalray.reports.figures import kind_of, shortfalls
 from evalray.reports.html import charts, paired_means, routes
 from evalray.reports.html.assets import read_script, read_style
@@ -67,6 +67,7 @@ def _templates() -> jinja2.Environment:
         "Axis": charts.Axis,
         "words": comparison_words,
         "gate_words": gates,
+        "stopping_words": stopping,
         "address": address,
         "paired_score": paired_means.paired_score,
         "two_means": paired_means.two_means,

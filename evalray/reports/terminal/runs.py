@@ -7,6 +7,7 @@ from rich.text import Text
 
 from evalray.core.plan import STEP
 from evalray.reports.rows import aligned
+from evalray.reports.stopping import summary
 from evalray.reports.text import counted, number, one_line, plain_console
 from evalray.results.history import StoredRun
 from evalray.results.suite import SuiteFigure, SuiteRow
@@ -25,6 +26,8 @@ def print_runs(runs: Sequence[StoredRun], file: IO[str]) -> None:
         console.print(Text("  ").join(filter(None, [Text(one_line(run.name), "bold"), status, facts])))
         for line in [one_line(run.problem)] if run.problem else _scores(run):
             console.print(f"  {line}")
+        if account := run.stopping:
+            console.print(f"  {summary(account, run.status == 'finished')}")
         console.print()
     console.print(f"{counted(len(runs), 'run')}.", style="dim")
 

@@ -25,6 +25,7 @@ from evalray.reports.figures import (
 )
 from evalray.reports.preferences import preference_lines
 from evalray.reports.report import MOST_WARNINGS, CommonError, Report
+from evalray.reports.stopping import stopping_lines
 from evalray.reports.suite_words import has_table, is_short
 from evalray.reports.terminal.attacks import attack_lines
 from evalray.reports.terminal.suite import suite_lines
@@ -97,6 +98,7 @@ def closing_lines(report: Report, width: int) -> Iterator[Text]:
         yield from attack_lines(report.attacks)
     if report.warnings:
         yield from _warnings(report.warnings, width)
+    yield from stopping_lines(report.stopping, report.status == "finished", width)
     yield Text(f"Results: {one_line(report.path)}", "dim")
 
 

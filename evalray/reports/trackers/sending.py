@@ -6,6 +6,7 @@ from evalray.core.errors import EvalrayError
 from evalray.core.plan import cell_label
 from evalray.core.secrets import redact
 from evalray.core.values import digest
+from evalray.reports.stopping import summary
 from evalray.reports.text import one_line
 from evalray.reports.trackers.lines import PARTS, Chart, Line, chart_key
 from evalray.reports.trackers.tracker import Tracker, TrackerError
@@ -66,6 +67,8 @@ def lines_of(run: StoredRun, tracker: Tracker) -> tuple[list[Line], list[str]]:
     assert run.record is not None
     name = tracker.name or f"{run.name}-{digest(run.record.created_at.isoformat())[:6]}"
     tags = {**run.record.tags, "evalray.run": run.folder.uri, "evalray.git_commit": run.record.git_commit}
+    if account := run.stopping:
+        tags["evalray.stopping"] = summary(account, run.status == "finished")
     # A figure that is sent cannot be taken back, so a model waits until all its rows are in.
     waiting = {(entry.model, entry.variant) for entry in run.summary if entry.pending}
     charts: dict[str, dict[Curve, Chart]] = {}

@@ -13,9 +13,11 @@ from evalray.results.stopping.baseline import Baseline
 from evalray.results.stopping.layout import Layout
 from evalray.results.stopping.measure import Measure, Term
 from evalray.results.stopping.series import DECIDING, Counting
+from evalray.results.stopping.stopped import prefix_of
 from evalray.results.task_groups import members
 from evalray.stats.stopping import RegressionTest, threshold_verdict
 from evalray.store.folder import Folder
+from evalray.store.record import CellKey, CellStop
 
 _FORETOLD = ("thresholds", "max_errors", "max_cost", "against", "margin")
 _CLAIMS = {
@@ -86,6 +88,18 @@ class GateRule:
             "baseline": self._baseline and self._baseline.version,
             "gates": [asdict(self._result(test, *found)) for test, found in self._settled.items()],
         }
+
+    def at_the_stop(self, stops: Mapping[CellKey, CellStop]) -> list[GateResult]:
+        """In place of the looks: what is settled by as much of each cell as it ran in order."""
+        population, results = len(self._layout.order), []
+        for test in self._tests:
+            series = [each.series for each in test.measure.terms]
+            ends = [
+                prefix_of(each, stops[each.cell.key], population) for each in series if each.cell.key in stops
+            ]
+            if ends and (verdict := test.verdict(min(ends), self._alpha / len(self._tests))):
+                results.append(self._result(test, verdict, min(ends)))
+        return results
 
     def _has_failed(self) -> bool:
         return any(verdict != "passed" for verdict, _ in self._settled.values())

@@ -14,7 +14,7 @@ from evalray.results.stopping.measure import Measure
 from evalray.results.stopping.order import Cases, Clusters, Ranks, draw_order
 from evalray.results.stopping.series import Counting, FigureKey, Series
 from evalray.results.suite import SUITE, build_suite
-from evalray.results.view import DEFAULT_VIEW
+from evalray.results.view import DEFAULT_VIEW, View
 from evalray.store.record import CellRecord, RunRecord
 from evalray.store.summary import SummaryEntry
 
@@ -23,13 +23,15 @@ Contender = tuple[str, str]
 
 
 class Layout:
-    def __init__(self, record: RunRecord, clusters: Mapping[str, Clusters], seed: int) -> None:
+    def __init__(
+        self, record: RunRecord, clusters: Mapping[str, Clusters], seed: int, view: View = DEFAULT_VIEW
+    ) -> None:
         """`clusters` are those of each dataset."""
         self.record = record.model_copy(update={"cells": [cell.reported() for cell in record.cells]})
         self.cells = {cell.key: cell for cell in self.record.cells}
         self.tasks = grouped(self.record.cells, lambda cell: cell.task)
         self.series: dict[FigureKey, Series] = {}
-        self._clusters = clusters
+        self._clusters, self._view = clusters, view
         for cells in self.tasks.values():
             _check_alike(cells, clusters)
         self.heads = headlines(self.record, [])
@@ -53,7 +55,7 @@ class Layout:
         return cases.ranks[np.fromiter(map(cases.places.__getitem__, self._clusters[cell.dataset]), np.int64)]
 
     def reducer(self, task: str) -> str:
-        return DEFAULT_VIEW.reducers(self.tasks[task])[0]
+        return self._view.reducers(self.tasks[task])[0]
 
     def series_of(self, cell: CellRecord, name: str) -> Series:
         if (key := (*cell.key, name)) not in self.series:

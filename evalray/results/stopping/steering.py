@@ -52,6 +52,7 @@ class EarlyStopping:
 
     def __init__(self, until: Until, policy: Policy, gates: Gates) -> None:
         self._until, self._policy, self._gates = until, policy, gates
+        self.rule = until.rule
         self._alpha = 1 - policy.confidence
         self._stopped: dict[CellKey, int] = {}
         self._ends: dict[Measure, int] = {}
@@ -62,7 +63,7 @@ class EarlyStopping:
         policy = self._policy
         with about("--until"):
             self._carried = self._of_kept(record)
-            cells = [cell for cell in record.cells if self._until.rule == "best" or not cell.kept]
+            cells = [cell for cell in record.cells if self.rule == "best" or not cell.kept]
             datasets = dict.fromkeys(cell.dataset for cell in cells)
             clusters = {each: read_clusters(folder, each, policy.cluster_by) for each in datasets}
             check_field(list(clusters.values()), policy.cluster_by)
@@ -74,9 +75,9 @@ class EarlyStopping:
         """`begin`, once the cases are read. Only a regression gate needs the `folder`."""
         settings = self._until.settings
         self._rule: Rule
-        if self._until.rule == "best":
+        if self.rule == "best":
             self._rule = Best(layout, settings.get("margin", 0), self._alpha)
-        elif self._until.rule == "width":
+        elif self.rule == "width":
             self._rule = Width(layout, settings["width"], self._alpha)
         else:
             self._rule = GateRule(layout, self._gates, self._alpha, folder)
@@ -113,8 +114,8 @@ class EarlyStopping:
         policy, layout = self._policy, self._layout
         stops = [self._stop(layout.cells[key], prefix) for key, prefix in self._stopped.items()]
         return Stopping(
-            rule=self._until.rule,
-            settings={} if self._until.rule == "gates" else dict(self._until.settings),
+            rule=self.rule,
+            settings={} if self.rule == "gates" else dict(self._until.settings),
             seed=policy.seed,
             confidence=policy.confidence,
             cluster_by=policy.cluster_by,
@@ -154,7 +155,7 @@ class EarlyStopping:
 
     def _decision(self) -> dict[str, Any]:
         figures = []
-        for each in self._rule.measures if self._until.rule != "gates" else ():
+        for each in self._rule.measures if self.rule != "gates" else ():
             prefix, series = self._ends.get(each, len(self._layout.order)), [t.series for t in each.terms]
             place = dict(zip(("task", "model", "variant", "evaluator"), each.key, strict=True))
             basis = {
@@ -171,7 +172,7 @@ class EarlyStopping:
         stops = [each for each in before.cells if each.cases < kept.get(each.key, 0)] if before else []
         if before and stops:
             is_alike = (before.seed, before.cluster_by) == (self._policy.seed, self._policy.cluster_by)
-            if self._until.rule == "best" or not is_alike:
+            if self.rule == "best" or not is_alike:
                 raise UsageError(
                     f"{cell_label(*stops[0].key)} was stopped early, and --add would keep it as it is. "
                     "Name its model in this command too: its finished work is reused."
