@@ -11,7 +11,7 @@ from evalray.core.names import parse_call, unknown
 
 _SETTINGS = {
     "best": ("margin",),
-    "gates": ("thresholds", "max_errors", "against", "margin"),
+    "gates": ("thresholds", "max_errors", "against", "margin", "no_new_failures"),
     "width": ("width",),
     "end": (),
 }

@@ -1,6 +1,6 @@
 """What a report says about a run, whichever format it takes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from evalray.core.plan import Tag
 from evalray.core.warning import RunWarning
@@ -20,6 +20,8 @@ from evalray.store.tables import Tables
 MOST_ERROR_KINDS = 5
 MOST_WARNINGS = 10
 """In the terminal and in Markdown. The other formats hold them all."""
+
+_STOPPED = "The run stopped early, and these intervals do not allow for that. Finish it without --until."
 
 FAILURES = """
 SELECT task, model, variant, '' AS evaluator, coalesce(error_type, status) AS kind, case_id, epoch, error
@@ -104,6 +106,9 @@ def build_report(
         with tables.connect() as db:
             errors = [CommonError(*row) for row in db.execute(_ERRORS).fetchall()]
     attacks = read_attacks(tables) if is_attack_run(tables) else None
+    preferences = read_preferences(tables, view)
+    if any(entry.not_needed for entry in summary):
+        preferences = [replace(each, warnings=[*each.warnings, _STOPPED]) for each in preferences]
     return Report(
         path=tables.folder.uri,
         status=tables.record.status,
@@ -125,6 +130,6 @@ def build_report(
         suite=build_suite(tables.record, summary, view.headlines, further),
         further=further,
         stopping=account_of(tables.record, summary),
-        preferences=read_preferences(tables, view),
+        preferences=preferences,
         task_averages=average_tasks(tables.record, summary),
     )

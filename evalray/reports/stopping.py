@@ -17,7 +17,7 @@ TITLE = "Early stopping"
 
 def decision(account: Account, finished: bool = True) -> tuple[str, str]:
     """A sentence, and the names that follow it, which are users' text."""
-    confidence = f"With {_percent(account)} confidence" if account.saved else "On all the cases"
+    confidence = f"With {_percent(account)} confidence" if account.is_early else "On all the cases"
     if not account.settled:
         if not finished:
             return f"--until {account.rule} has decided nothing yet.", ""

@@ -71,11 +71,11 @@ def check(tables: Tables, gates: Gates, view: View = DEFAULT_VIEW) -> GateReport
         from evalray.results.gate_new_failures import new_failures
 
         results += new_failures(tables, baseline, entries)
-    results = with_cases(tables, results, entries)
     if record.stopping:
         from evalray.results.stopping.gate_check import after_the_stop
 
         results = after_the_stop(tables, baseline, gates, view, entries, results)
+    results = with_cases(tables, results, entries)
     checked = GateReport(results, read_reuse(tables), baseline.folder.uri if baseline else None)
     store_last_check(tables, checked)
     return checked

@@ -97,6 +97,9 @@ def test_gates_against_a_baseline_are_settled_early_and_give_the_exit_code():
         assert report["stopping"]["saved"] > 0.3
         evalray(f"gate {task} --against main --margin 0.15", code)
     assert result["ci_low"] <= -0.7 <= result["ci_high"]
+    assert result["cases"]
+    strict = as_json(f"run --task agents.py:good {gated} --no-new-failures --out strict")
+    assert (strict["gates"]["passed"], strict["stopping"]["saved"]) == (True, 0)
 
 
 def test_a_job_names_its_rule_and_the_winning_model(serve):
@@ -112,9 +115,11 @@ def test_a_job_names_its_rule_and_the_winning_model(serve):
     assert stopping["cells"][0]["stopped_at"] % 4 == 0
 
 
-def test_a_suites_average_has_the_interval_that_it_was_stopped_by():
+def test_a_suites_average_has_the_interval_that_it_was_stopped_by(serve):
+    serve()
     write({"more.jsonl": CASES[:300]})
     job = """
+        models: [openai/unused]
         tasks:
           inline:
             all: {func: ../agents.py:good, dataset: ../cases.jsonl, evaluators: [exact]}

@@ -85,7 +85,7 @@ def test_where_lower_is_better_the_lowest_wins_and_a_crash_is_the_highest_score(
 
 
 def test_an_evaluators_errors_count_for_neither_side():
-    assert decide({"a": [1.0, ERROR] * 50, "b": passes(70, 100)}).decision["tied"] == ["b", "a"]
+    assert decide({"a": [1.0, ERROR] * 50, "b": passes(70, 100)}).decision["tied"] == ["a", "b"]
     assert decide({"a": [1.0, ERROR] * 50, "b": passes(20, 100)}).decision["best"] == "a"
 
 

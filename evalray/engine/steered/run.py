@@ -211,11 +211,13 @@ class SteeredRun:
 
 def _stop_notes(cells: Sequence[CellRecord], drawn: Sequence[int]) -> Iterator[str]:
     """A suite's cells stop together, and are named by their model."""
-    together: dict[tuple[str, str], list[tuple[CellRecord, int]]] = defaultdict(list)
+    together: dict[tuple[str, str, str], list[tuple[CellRecord, int]]] = defaultdict(list)
     for cell, cases in zip(cells, drawn, strict=True):
-        together[cell.model, cell.variant].append((cell, cases))
-    for who, stopped in together.items():
+        together[cell.model, cell.variant, "" if cell.model or cell.variant else cell.task].append(
+            (cell, cases)
+        )
+    for (*who, _), stopped in together.items():
         used, whole = sum(cases for _, cases in stopped), sum(cell.cases for cell, _ in stopped)
-        task = "" if len(stopped) > 1 and any(who) else stopped[0][0].task
+        task = "" if len(stopped) > 1 else stopped[0][0].task
         if used < whole:
             yield f"{cell_label(task, *who)} stops after {used:,} of {whole:,} cases."

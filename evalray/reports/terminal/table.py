@@ -166,7 +166,7 @@ def _remarks(entry: SummaryEntry, reducer: str) -> list[str]:
     if entry.reduce not in ("mean", reducer):
         remarks.append(f"epochs reduced by {entry.reduce}")
     # A corpus figure may be of a part of the rows, or their spread.
-    if entry.passed is not None and not entry.corpus:
+    if entry.passed is not None and not (entry.corpus or entry.not_needed):
         remarks.append(f"{entry.passed:,} passed")
     if entry.mean is None:
         remarks += label_counts(entry, one_line)

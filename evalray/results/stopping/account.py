@@ -60,6 +60,10 @@ class Account:
     saved: float
     """The share of `total` that was not run, for having been stopped."""
 
+    @property
+    def is_early(self) -> bool:
+        return any(each.stopped_at is not None for each in self.cells)
+
 
 def account_of(record: RunRecord, entries: Sequence[SummaryEntry]) -> Account | None:
     if (stopping := record.stopping) is None:

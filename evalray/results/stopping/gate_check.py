@@ -19,8 +19,9 @@ from evalray.store.summary import SummaryEntry
 from evalray.store.tables import Tables
 
 _OF_THE_RUN = ("finished", "whole_run", "max_cost")
+_NAMING = ("gate", "task", "model", "variant", "evaluator", "limit")
 _UNSETTLED = "The run stopped early, before this gate was settled."
-_WAY_OUT = "Finish it, by running it again without --until."
+_WAY_OUT = "To finish it, run it again without --until."
 
 
 def after_the_stop(
@@ -46,14 +47,16 @@ def after_the_stop(
             cause = f"The run stopped early, and {error}"
 
     def settled(result: GateResult) -> GateResult:
-        unknown = {"value": None, "ci_low": None, "ci_high": None, "message": f"{cause} {_WAY_OUT}"}
-        return known.get(_key(result)) or replace(result, verdict="inconclusive", **unknown)  # type: ignore[arg-type]
+        if (found := known.get(_key(result))) is None:
+            names = {name: getattr(result, name) for name in _NAMING}
+            return GateResult(verdict="inconclusive", message=f"{cause} {_WAY_OUT}", **names)
+        return found if found.passed else replace(found, cases=result.cases, more_cases=result.more_cases)
 
     return [settled(each) if each in doubted else each for each in results]
 
 
 def _key(result: GateResult) -> tuple[object, ...]:
-    return result.gate, result.task, result.model, result.variant, result.evaluator, result.limit
+    return tuple(getattr(result, name) for name in _NAMING)
 
 
 def _stored(stopping: Stopping, baseline: Tables | None, view: View) -> Iterator[GateResult]:
@@ -73,7 +76,7 @@ def _fresh(
     layout = Layout(tables.stored, clusters, stopping.seed, view)
     if any(layout.follows[each.task] != each.order for each in stops.values()):
         raise UsageError("its tasks have changed since.")
-    if gates.margin is not None and view.cluster_by != stopping.cluster_by:
+    if gates.has_margin and view.cluster_by != stopping.cluster_by:
         raise UsageError("it had another --cluster-by.")
     rule = GateRule(layout, gates, 1 - stopping.confidence, tables.folder)
     tell_all(layout.series, tables.batches("scores", TOLD))

@@ -19,7 +19,6 @@ from evalray.stats.stopping import RegressionTest, threshold_verdict
 from evalray.store.folder import Folder
 from evalray.store.record import CellKey, CellStop
 
-_FORETOLD = ("thresholds", "max_errors", "max_cost", "against", "margin")
 _CLAIMS = {
     ("threshold", "passed"): "the whole run meets the threshold of {:g}",
     ("threshold", "failed"): "the whole run does not meet the threshold of {:g}",
@@ -51,7 +50,7 @@ class GateRule:
     def __init__(self, layout: Layout, gates: Gates, alpha: float, folder: Folder | None) -> None:
         self._layout, self._gates, self._alpha = layout, gates, alpha
         self._used: set[str] = set()
-        tables = open_baseline(gates, None)
+        tables = open_baseline(gates, None) if gates.has_margin else None
         self._baseline = None if tables is None or folder is None else Baseline(tables, layout, folder)
         self._tests = [*self._thresholds(), *self._errors(), *self._regressions()]
         margins = gates.margin if isinstance(gates.margin, Mapping) else ()
@@ -62,8 +61,6 @@ class GateRule:
             )
         self.measures = [each.measure for each in self._tests]
         self._settled: dict[_Test, tuple[Verdict, int]] = {}
-        # Such a gate, as that on new failures, is about single cases and not about a mean.
-        self._has_other_gates = any(value for name, value in vars(gates).items() if name not in _FORETOLD)
 
     def look(self, prefix: int) -> None:
         for test in self._tests if prefix < len(self._layout.order) else ():
@@ -78,7 +75,7 @@ class GateRule:
         )
 
     def needs_every_case(self) -> bool:
-        return (self._has_other_gates or not self._tests) and not self._has_failed()
+        return (self._gates.no_new_failures or not self._tests) and not self._has_failed()
 
     def decision(self) -> dict[str, Any]:
         """`passed` is None where the cases ran out, and the ordinary check decides."""

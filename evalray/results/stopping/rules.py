@@ -91,9 +91,11 @@ class Width:
             if any((task, *who) in layout.cells for head in heads for task in head.tasks)
         ]
         self._wide, self._width, self._alpha = self.measures, width, alpha
+        self._population = len(layout.order)
 
     def look(self, prefix: int) -> None:
-        self._wide = [m for m in self._wide if not is_narrow(m.draws(prefix), self._width, self._alpha)]
+        if prefix < self._population:
+            self._wide = [m for m in self._wide if not is_narrow(m.draws(prefix), self._width, self._alpha)]
 
     def unsettled(self) -> Sequence[Measure]:
         return self._wide
