@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from evalray.core.errors import UsageError, about
-from evalray.core.plan import Policy, cell_label
+from evalray.core.plan import Policy
 from evalray.core.steering import CellKey, Course, Standing
 from evalray.core.until import Until, parse_until
 from evalray.results.gate_types import Gates
@@ -56,13 +56,11 @@ class EarlyStopping:
         self._alpha = 1 - policy.confidence
         self._stopped: dict[CellKey, int] = {}
         self._ends: dict[Measure, int] = {}
-        self._carried: list[CellStop] = []
         self._is_decided = False
 
     def begin(self, folder: Folder, record: RunRecord) -> Mapping[CellKey, Course]:
         policy = self._policy
         with about("--until"):
-            self._carried = self._of_kept(record)
             cells = [cell for cell in record.cells if self.rule == "best" or not cell.kept]
             datasets = dict.fromkeys(cell.dataset for cell in cells)
             clusters = {each: read_clusters(folder, each, policy.cluster_by) for each in datasets}
@@ -120,7 +118,7 @@ class EarlyStopping:
             confidence=policy.confidence,
             cluster_by=policy.cluster_by,
             decision=self._decision() if self._is_decided else None,
-            cells=[*self._carried, *stops],
+            cells=stops,
         )
 
     def _reached(self) -> int:
@@ -165,16 +163,3 @@ class EarlyStopping:
             }
             figures.append(place | each.figure(prefix, self._alpha) | basis)
         return self._rule.decision() | {"figures": figures}
-
-    def _of_kept(self, record: RunRecord) -> list[CellStop]:
-        """Where an earlier command stopped the cells that `--add` keeps."""
-        before, kept = record.stopping, {cell.key: cell.cases for cell in record.cells if cell.kept}
-        stops = [each for each in before.cells if each.cases < kept.get(each.key, 0)] if before else []
-        if before and stops:
-            is_alike = (before.seed, before.cluster_by) == (self._policy.seed, self._policy.cluster_by)
-            if self.rule == "best" or not is_alike:
-                raise UsageError(
-                    f"{cell_label(*stops[0].key)} was stopped early, and --add would keep it as it is. "
-                    "Name its model in this command too: its finished work is reused."
-                )
-        return stops
