@@ -115,6 +115,16 @@ def test_a_job_names_its_rule_and_the_winning_model(serve):
     assert stopping["cells"][0]["stopped_at"] % 4 == 0
 
 
+def test_a_kept_model_competes_with_one_that_is_added(serve):
+    serve(lambda request: "yes" if request["model"] == "old" else "no")
+    evalray(f"run --task generate --model openai/old {DATA} --limit 200 --out out")
+    report = as_json(
+        f"run --task generate --model openai/new {DATA} --limit 200 --out out --add --until best"
+    )
+    assert report["stopping"]["best"] == "openai/old"
+    assert [bool(each["not_needed"]) for each in report["summary"]] == [False, True]
+
+
 def test_a_suites_average_has_the_interval_that_it_was_stopped_by(serve):
     serve()
     write({"more.jsonl": CASES[:300]})

@@ -61,7 +61,9 @@ class EarlyStopping:
     def begin(self, folder: Folder, record: RunRecord) -> Mapping[CellKey, Course]:
         policy = self._policy
         with about("--until"):
-            cells = [cell for cell in record.cells if self.rule == "best" or not cell.kept]
+            cells = (
+                _with_kept(record.cells) if self.rule == "best" else [c for c in record.cells if not c.kept]
+            )
             datasets = dict.fromkeys(cell.dataset for cell in cells)
             clusters = {each: read_clusters(folder, each, policy.cluster_by) for each in datasets}
             check_field(list(clusters.values()), policy.cluster_by)
@@ -163,3 +165,16 @@ class EarlyStopping:
             }
             figures.append(place | each.figure(prefix, self._alpha) | basis)
         return self._rule.decision() | {"figures": figures}
+
+
+def _with_kept(cells: list[CellRecord]) -> list[CellRecord]:
+    """A cell that `--add` keeps may have been stored before its evaluators declared their bounds."""
+    planned = {(e.name, e.fingerprint): e for cell in cells if not cell.kept for e in cell.evaluators}
+    return [
+        cell.model_copy(
+            update={"evaluators": [planned.get((e.name, e.fingerprint), e) for e in cell.evaluators]}
+        )
+        if cell.kept
+        else cell
+        for cell in cells
+    ]

@@ -118,3 +118,19 @@ class TestWithInspect:
         }
         with pytest.raises(UsageError, match="call it and evaluate what it returns"):
             evaluate(triage, models="openai/a")
+
+
+@pytest.mark.slow
+def test_a_sweep_stops_early_by_a_scorers_accuracy(serve):
+    require(find_spec("inspect_ai"), "the inspect extra is not installed")
+    serve(lambda request: echo(request) if request["model"] == "right" else "no")
+    write({"evals/many.py": MINE.replace("range(4)", "range(300)")})
+
+    models = ["openai/wrong", "openai/right"]
+    run = evaluate(
+        "inspect/evals/many.py@triage(level=300)", models=models, until="best", concurrency=2, engine="inline"
+    )
+
+    assert (run.stopping.best, run.stopping.saved > 0.5) == ("openai/right", True)
+    right = next(e for e in run.summary().to_pylist() if (e["model"], e["evaluator"]) == (models[1], "match"))
+    assert 0 < right["ci_low"] < right["mean"] == 1

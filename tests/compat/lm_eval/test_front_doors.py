@@ -237,3 +237,14 @@ def test_a_dry_run_lists_each_task_with_its_limit(own):
     assert cells == [("lm-eval/sums", 2, ["exact_match,number"]), ("lm-eval/reviews", 3, ["acc"])]
     for each in json.loads(printed)["cells"]:
         assert each["estimate"]["input_tokens"] > each["cases"] and not each["estimate"]["cases_unfit"]
+
+
+def test_a_sweep_stops_early_by_the_tasks_own_metric(own, serve):
+    serve(lambda request: "5." if request["model"] == "right" else "0.")
+    Path("sums.jsonl").write_text("".join(f'{{"a": {n}, "b": {5 - n}}}\n' for n in range(300)))
+
+    options = {"apply_chat_template": True, "until": "best", "concurrency": 2}
+    stopping = run("lm-eval/sums", models=["openai/wrong", "openai/right"], **options).stopping
+
+    assert (stopping.best, stopping.figures[0].evaluator) == ("openai/right", "exact_match,number")
+    assert stopping.saved > 0.5
