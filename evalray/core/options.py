@@ -26,7 +26,7 @@ from evalray.core.tags import run_tags
 from evalray.core.until import parse_until
 from evalray.core.values import one_or_many
 
-__all__ = ["RunOptions", "given_options", "make_plan", "make_policy", "new_out"]
+__all__ = ["RunOptions", "given_options", "make_plan", "make_policy", "new_out", "whole_plan"]
 
 _STRICTER = {
     "out": Annotated[str | os.PathLike[str], AfterValidator(os.fspath)],
@@ -124,3 +124,10 @@ def _no_headline(name: str, owner: str, cells: list[Cell]) -> UsageError:
         f'{owner} has no evaluator "{name}" to be its headline.{nearest(name, known)} '
         f"It has: {', '.join(known) or 'none'}."
     )
+
+
+def whole_plan(cells: list[Cell], options: RunOptions) -> Plan:
+    """As `make_plan`, for a front door whose report has a result for every case."""
+    if parse_until(options.get("until")):
+        raise UsageError("This kind of run reports on every case, so it cannot stop early. Leave out until.")
+    return make_plan(cells, options)

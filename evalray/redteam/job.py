@@ -8,7 +8,7 @@ from typing import Any
 from evalray.agents.service import HTTPService
 from evalray.agents.sessions.native import ChatSession
 from evalray.core.errors import UsageError, about
-from evalray.core.options import given_options, make_plan
+from evalray.core.options import given_options, whole_plan
 from evalray.core.plan import Cell, Plan
 from evalray.jobs.functions import resolve_task
 from evalray.jobs.kinds import JobFlags
@@ -28,7 +28,7 @@ def job_plan(value: Any, place: Place, flags: JobFlags) -> Plan:
     experiment = _experiment(job, place, flags)
     with about(place.at("target")):
         cells = _cells(experiment, job.target, place, flags)
-    return make_plan(cells, job.options | given_options(flags.options))
+    return whole_plan(cells, job.options | given_options(flags.options))
 
 
 def _experiment(job: RedTeamFile, place: Place, flags: JobFlags) -> RedTeamExperiment:

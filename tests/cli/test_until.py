@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from evalray import Run, evaluate
+from evalray import Case, Experiment, Run, evaluate
 from evalray.core.errors import UsageError
 from evalray.evaluators import Exact
 from tests.support.projects import evalray, own_imports, refusal, write
@@ -179,6 +179,11 @@ def test_python_stops_by_a_function_that_returns_bool_and_says_when_there_is_a_t
     assert run.check(thresholds={"exact": 0.5})
     with pytest.raises(UsageError, match="outside its bounds"):
         evaluate(first, CASES, Exact().with_options(score_bounds=[0, 0.5]), until="width(0.1)", out="wrong")
+
+
+def test_an_experiment_refuses_to_stop_early():
+    with pytest.raises(UsageError, match="cannot stop early"):
+        Experiment(cases=[Case(input="a")], evaluators=[Exact()]).run_evaluations(str, until="width(0.1)")
 
 
 def test_a_cost_gate_is_refused_before_any_call():

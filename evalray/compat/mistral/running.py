@@ -17,7 +17,7 @@ from evalray.compat.mistral.summing import Summing
 from evalray.core.context import System
 from evalray.core.errors import UsageError
 from evalray.core.loops import run_sync as wait_for
-from evalray.core.options import RunOptions, given_options, make_plan, make_policy
+from evalray.core.options import RunOptions, given_options, make_policy, whole_plan
 from evalray.core.plan import Plan
 from evalray.core.run_options import OPTIONS
 from evalray.core.source import Source
@@ -112,7 +112,7 @@ def _prepare(dataset: Any, task: Any, evaluators: Any, options: EvaluationOption
         )
         for system in systems
     ]
-    return _Prepared(make_plan(cells, common), systems, summing, options)
+    return _Prepared(whole_plan(cells, common), systems, summing, options)
 
 
 def _evaluator(given: Any) -> Any:

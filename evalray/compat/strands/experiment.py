@@ -17,7 +17,7 @@ from evalray.compat.strands.report import EvaluationReport
 from evalray.core.case import Case, InputT, OutputT
 from evalray.core.errors import Interrupted, RunUnfinished
 from evalray.core.evaluator import Evaluator
-from evalray.core.options import RunOptions, make_plan
+from evalray.core.options import RunOptions, whole_plan
 from evalray.core.plan import Cell, Plan
 from evalray.core.source import Source
 from evalray.core.values import one_or_many
@@ -81,7 +81,7 @@ class Experiment(Generic[InputT, OutputT]):
 
         The task takes a case. It returns its output, an `Outcome`, or a dict with an `output`.
         """
-        replay = Replay(make_plan(self.build_cells(get_task(task)), options), evaluation_data_store)
+        replay = Replay(whole_plan(self.build_cells(get_task(task)), options), evaluation_data_store)
         with _saving_if_stopped(replay):
             run = run_plan(replay.plan)
         return self._finish(run, replay)
@@ -95,7 +95,7 @@ class Experiment(Generic[InputT, OutputT]):
     ) -> EvaluationReport:
         """As `run_evaluations`, while the caller's loop goes on. Cancelling it keeps the finished work."""
         given: Any = {**options, "max_workers": max_workers}
-        plan = make_plan(self.build_cells(get_task(task)), given)
+        plan = whole_plan(self.build_cells(get_task(task)), given)
         replay = await asyncio.to_thread(Replay, plan, evaluation_data_store)
         with _saving_if_stopped(replay):
             run = await run_plan_async(replay.plan)
