@@ -150,9 +150,9 @@ class Run:
     def stopping(self) -> Account | None:
         """What `until` decided and saved, with the winner in `best`. None in a run without it."""
         tables = Tables(self._folder)
-        return tables.stored.stopping and account_of(
-            tables.record, stored_summary(tables) or summarize(tables)
-        )
+        if tables.stored.stopping is None:
+            return None
+        return account_of(tables.record, stored_summary(tables) or summarize(tables))
 
     def summary(
         self, *, reduce: str | list[str] = UNASKED, by: str | None = None, cluster_by: str | None = None
