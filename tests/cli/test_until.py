@@ -132,8 +132,8 @@ def test_a_suites_average_has_the_interval_that_it_was_stopped_by(serve):
         models: [openai/unused]
         tasks:
           inline:
-            all: {func: ../agents.py:good, dataset: ../cases.jsonl, evaluators: [exact]}
-            half: {func: ../agents.py:poor, dataset: ../more.jsonl, evaluators: [exact]}
+            all: {func: agents.py:good, dataset: ../cases.jsonl, evaluators: [exact]}
+            half: {func: agents.py:poor, dataset: ../more.jsonl, evaluators: [exact]}
         """
     write({"jobs/suite.yaml": job})
     average = as_json("run suite --until 'width(0.3)' --concurrency 2 --out out")["suite"]["rows"][0][
@@ -183,7 +183,9 @@ def test_python_stops_by_a_function_that_returns_bool_and_says_when_there_is_a_t
 
 def test_an_experiment_refuses_to_stop_early():
     with pytest.raises(UsageError, match="cannot stop early"):
-        Experiment(cases=[Case(input="a")], evaluators=[Exact()]).run_evaluations(str, until="width(0.1)")
+        Experiment(cases=[Case(input="a")], evaluators=[Exact()]).run_evaluations(
+            lambda case: "a", until="width(0.1)"
+        )
 
 
 def test_a_cost_gate_is_refused_before_any_call():
