@@ -8,9 +8,6 @@ from evalray.engine.coordinator.coordinator import Coordinator
 from evalray.engine.spec import Resources, WorkerSpec
 from evalray.engine.units import PipelineSpec
 
-OPEN_UNITS = 128
-"""The most units that one actor has open. Each stays open until its slowest row ends."""
-
 
 class Backend(Protocol):
     spec: WorkerSpec

@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from evalray.core.progress import LaunchProgress
-from evalray.engine.backend import OPEN_UNITS
 from evalray.engine.coordinator.coordinator import Coordinator
+from evalray.engine.coordinator.protocol import OPEN_TICKETS
 from evalray.engine.home import Home
 from evalray.engine.spec import Resources, WorkerSpec
 from evalray.engine.stages.judge import JudgeStage
@@ -58,9 +58,9 @@ class InlineBackend:
                 blocks.add(judged := self._threads.submit(judges, block))
                 judged.add_done_callback(finished.put)
 
-        tickets, left = len(shape.units), len(shape.units)
+        tickets = left = shape.tickets
         while (left or blocks) and not halted():
-            while tickets and left - tickets < OPEN_UNITS:
+            while tickets and left - tickets < OPEN_TICKETS:
                 self._threads.submit(serve_ticket).add_done_callback(finished.put)
                 tickets -= 1
             try:

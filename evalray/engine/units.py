@@ -38,6 +38,10 @@ class PipelineSpec:
     exact: bool
     """The user chose the number, so it may exceed the number of CPUs."""
 
+    @property
+    def tickets(self) -> int:
+        return math.ceil(sum(unit.share for unit in self.units))
+
 
 def default_actors(rows: int, cap: int, room: int) -> int:
     """Each actor costs seconds of start-up, so there are only as many as the work and the cluster can use."""
@@ -72,9 +76,9 @@ def cut_units(pending: Pending, spec: WorkerSpec, size: int, cap: int, name: str
     row_bytes = dict(zip(paths, overlapped(spec.folder.row_bytes, paths, spec.folder.threads), strict=True))
     numbers, fewest = itertools.count(), fewest_rows(cap)
     return [
-        Unit(f"{name}-{next(numbers)}", cell, lane_of(spec, cell, needs), pieces, epoch, needs)
+        Unit(f"{name}-{next(numbers)}", cell, lane_of(spec, cell, needs), pieces, epoch, needs, share=share)
         for (cell, epoch, needs), group in groups.items()
-        for pieces in cut(group, size, fewest, row_bytes)
+        for pieces, share in cut(group, size, fewest, row_bytes)
     ]
 
 
@@ -89,8 +93,11 @@ def lane_of(spec: WorkerSpec, cell: int, needs: tuple[str, ...] | None) -> str:
 
 def cut(
     pieces: list[Piece], size: int, fewest: int, row_bytes: Mapping[str, float]
-) -> Iterator[tuple[Piece, ...]]:
-    """Units of `size` rows. One that would pass a block's bytes has fewer, down to `fewest`."""
+) -> Iterator[tuple[tuple[Piece, ...], float]]:
+    """Units of `size` rows. One that would pass a block's bytes has fewer, down to `fewest`.
+
+    Each comes with how full it is, which is 1 for all but the last.
+    """
     unit: list[Piece] = []
     # A row takes its share of the rows or of the bytes, whichever is larger.
     whole = room = size * BLOCK_BYTES
@@ -102,7 +109,7 @@ def cut(
             unit.append((path, taken))
             room -= len(taken) * share
             if room <= 0:
-                yield tuple(unit)
+                yield tuple(unit), 1.0
                 unit, room = [], whole
     if unit:
-        yield tuple(unit)
+        yield tuple(unit), 1 - room / whole

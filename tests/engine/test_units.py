@@ -7,7 +7,7 @@ MB = 1 << 20
 
 def sizes(row_bytes, rows=100, size=40, fewest=1):
     units = cut([(path, range(rows)) for path in row_bytes], size, fewest, row_bytes)
-    return [sum(len(taken) for _, taken in unit) for unit in units]
+    return [sum(len(taken) for _, taken in unit) for unit, _ in units]
 
 
 def test_small_rows_fill_units_across_files():

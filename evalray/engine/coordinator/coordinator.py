@@ -5,8 +5,8 @@ It reads no row and does no I/O. Calls to it are serialised: by Ray as an actor,
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
 from evalray.core.messages import Usage
 from evalray.core.progress import LaunchProgress
@@ -18,6 +18,7 @@ from evalray.engine.coordinator.endpoints import EndpointState
 from evalray.engine.coordinator.lookahead import Lookahead
 from evalray.engine.coordinator.permits import Limit
 from evalray.engine.coordinator.protocol import (
+    OPEN_TICKETS,
     RUN_LIMIT,
     Bounds,
     Claim,
@@ -127,8 +128,11 @@ class Coordinator:
         self._workers.pop(worker, None)
         self._tenure.forget(worker)
 
-    def claim(self, worker: str, sated: frozenset[str]) -> Claim:
-        """The next unit of a lane other than the `sated`: by rank, then by how few the worker has open."""
+    def claim(self, worker: str, sated: frozenset[str], room: float = 1.0) -> Claim:
+        """The next units of lanes other than the `sated`, until their shares fill the `room` of a ticket.
+
+        Lanes come by rank, then by how few units the worker has open.
+        """
         self._drop_unwanted()
         state = self._workers.get(worker)
         if self._stop or not self._lanes or state is None:
@@ -137,15 +141,19 @@ class Coordinator:
             self._first_claim = self._clock()
         self._claimants.add(worker)
         wanted = [lane for lane in self._lanes if lane not in sated]
-        if not wanted or self._tenure.is_paused(self._clock()):
+        if not wanted or len(sated) >= OPEN_TICKETS or self._tenure.is_paused(self._clock()):
             return Claim()
         if not (wanted := [lane for lane in wanted if self._lookahead.admits(self._lanes[lane][0])]):
             return Claim(held_back=True)
         open_units = Counter(unit.lane for unit in state.units.values())
-        lane = min(wanted, key=lambda lane: (self._lanes[lane][0].rank, open_units[lane]))
-        unit = self._lanes[lane].popleft()
-        state.units[unit.id] = state.arriving[unit.id] = unit
-        return Claim(unit, self.open(worker, unit.id))
+        wanted.sort(key=lambda lane: (self._lanes[lane][0].rank, open_units[lane]))
+        claims = []
+        for unit in self._deal(wanted):
+            state.units[unit.id] = state.arriving[unit.id] = unit
+            claims.append(Claim(unit, self.open(worker, unit.id)))
+            if (room := room - unit.share) <= 0:
+                break
+        return replace(claims[0], more=tuple(claims[1:]))
 
     def steer(self, bounds: Bounds) -> list[bytes]:
         """Gives the scores committed since the last call. A pipeline that can no longer move is ended."""
@@ -288,6 +296,13 @@ class Coordinator:
             at=now,
             replayable=(counts["replayable"], self._replayable_cost),
         )
+
+    def _deal(self, lanes: list[str]) -> Iterator[Unit]:
+        """One claim takes only a part of each lane, so that the other actors get some of it too."""
+        for lane in lanes:
+            units = self._lanes[lane]
+            for _ in range(max(1, len(units) // (2 * self._actors))):
+                yield units.popleft()
 
     def _drop_unwanted(self) -> None:
         dropped = self._lookahead.stopped.union(self._dropped)

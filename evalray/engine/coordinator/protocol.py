@@ -10,6 +10,8 @@ UNLIMITED = 1 << 30
 RUN_LIMIT = "run"
 BLOCK_BYTES = 4 << 20
 """About the most that a unit reads, and that one block takes from a stage to the next."""
+OPEN_TICKETS = 128
+"""The most tickets that one actor has open. Each stays open until its slowest row ends."""
 GRACE = 5.0
 """How many seconds past its timeout a row may hold up a process of Ray's, before the process is ended."""
 
@@ -30,6 +32,8 @@ class Unit:
     """When given, each row's own, in place of `epoch`."""
     rank: int = 0
     """In a steered run, that of its first row's draw."""
+    share: float = 1.0
+    """How much of a ticket it takes. A unit with few rows and bytes shares its ticket with others."""
 
     @property
     def size(self) -> int:
@@ -57,6 +61,8 @@ class Claim:
     exhausted: bool = False
     held_back: bool = False
     """There is work, beyond a horizon that may move at any moment."""
+    more: tuple["Claim", ...] = ()
+    """Further units for the same ticket."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,9 +16,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from evalray.core.errors import UsageError
 from evalray.core.progress import LaunchProgress
-from evalray.engine.backend import OPEN_UNITS
 from evalray.engine.coordinator.coordinator import Coordinator
-from evalray.engine.coordinator.protocol import UNLIMITED, Stop
+from evalray.engine.coordinator.protocol import OPEN_TICKETS, UNLIMITED, Stop
 from evalray.engine.ray import actors
 from evalray.engine.ray.cluster import Cluster, quiet_data_context
 from evalray.engine.ray.internals.execution import Execution, actor_pool
@@ -113,12 +112,12 @@ class RayBackend:
         self._threads.shutdown()
 
     def _pipeline(self, shape: PipelineSpec, placement: Placement) -> Dataset:
-        hand = min(OPEN_UNITS, len(shape.units))
+        hand = min(OPEN_TICKETS, shape.tickets)
         context = quiet_data_context()
         context.execution_options.preserve_order = False
         context.target_max_block_size = 1  # or Ray would gather a ticket's blocks, each one row, into one
         # Spare tickets let each actor hold a full hand, so none waits while another sits on the last ones.
-        tickets = len(shape.units) + (shape.actors - 1) * hand
+        tickets = shape.tickets + (shape.actors - 1) * hand
         with DataContext.current(context):
             pipeline: Dataset = from_blocks([pa.table({"ticket": [0]})] * tickets)
         whole_blocks: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
@@ -131,7 +130,7 @@ class RayBackend:
             pools.append(("judges", actors.RunJudges, shape.judge_resources))
         for stage, code, asked in pools:
             share = actors.Share(asked, math.ceil(placement.size(stage) / self.machines()))
-            blocks = hand if stage == "actors" else OPEN_UNITS  # One unit may give the judges many blocks.
+            blocks = hand if stage == "actors" else OPEN_TICKETS  # One unit may give the judges many blocks.
             options = whole_blocks | actor_pool(placement.size(stage), blocks) | placement.options(stage)
             pipeline = pipeline.map_batches(code, fn_constructor_args=(*arguments, loaded, share), **options)
         if self.spec.has_scorers(waiting=False, resources=shape.judge_resources):

@@ -16,7 +16,7 @@ from evalray.engine.failure import Failure
 from evalray.engine.spec import Host, Scorer, WorkerSpec
 from evalray.engine.stages import scoring
 from evalray.engine.stages.packing import NO_ROWS, Route, outcomes_of, route_of
-from evalray.engine.worker.work import EarlyFailures, Item, Row, Work
+from evalray.engine.worker.work import Block, EarlyFailures, Item, Row, Work
 from evalray.engine.worker.worker import Worker, setting_up
 from evalray.store.journal import recover
 
@@ -91,9 +91,12 @@ class JudgeStage:
                 works = [await self._work(route.cell, scorer) for scorer in route.scorers]
                 rerun = await self.worker.open(route.id)
                 rows = await self.worker.read(self._unjudged, unit, works, rerun)
-            opened = self.worker.start_unit(route.id, rows, rerun)
-        async for _ in self.worker.committed(opened):
-            pass
+            committed: asyncio.Queue[Block | None] = asyncio.Queue()
+            self.worker.start_unit(route.id, rows, rerun, committed)
+        while True:
+            async with self.worker.taking(committed) as blocks:
+                if blocks[-1].last:
+                    return
 
     def _unjudged(
         self, unit: pa.Table, works: list[JudgeWork], rerun: Rerun | None

@@ -1,6 +1,7 @@
 """The stage for evaluators that only compute. They run on the main thread, where signals work."""
 
 import inspect
+import time
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from typing import Any, NoReturn
@@ -17,10 +18,11 @@ from evalray.engine.coordinator.protocol import Rerun, Stop, WorkerReport
 from evalray.engine.failure import Failure
 from evalray.engine.spec import Scorer, WorkerSpec
 from evalray.engine.stages import scoring
-from evalray.engine.stages.packing import Route, outcomes_of, route_of
+from evalray.engine.stages.packing import Route, outcomes_of, routes_of
 from evalray.engine.stalls.serial import SerialLimit
 from evalray.engine.worker.access import StoreAccess
 from evalray.engine.worker.client import new_worker_name
+from evalray.engine.worker.committer import INTERVAL
 from evalray.engine.worker.score_rows import packed_scores
 from evalray.engine.worker.work import Row, to_rows, to_table
 from evalray.engine.worker.worker import SetUpError, setting_up
@@ -35,11 +37,11 @@ from evalray.store.schema import SCORES
 
 
 def score_unit(unit: pa.Table, spec: WorkerSpec, coordinator: Coordinator) -> None:
-    route = route_of(unit, spec, waiting=False)
-    if route is None:
+    routes = list(routes_of(unit, spec, waiting=False))
+    if not routes:
         return
     name = new_worker_name()
-    claim = coordinator.join_for(name, route.id)
+    claim = coordinator.join_for(name, routes[0].id)
     if claim.exhausted:
         return
     if spec.endpoints is not None:
@@ -48,13 +50,17 @@ def score_unit(unit: pa.Table, spec: WorkerSpec, coordinator: Coordinator) -> No
     scope, log = current_scope.set(_NoModels(spec.endpoints)), current_log.set(None)
     reads = _read_logs(spec.id, spec.folder, spec.readers(tasks=False))
     try:
-        rows = _score(outcomes_of(unit), route, spec, claim.rerun, SerialLimit(coordinator, name), reads)
-        access = StoreAccess(coordinator, name)
-        access.write(reads.save)
-        commit_part(spec.folder, spec.launch, route.id, rows, access)
-        report.scores = len(rows)
-        if spec.steered:
-            report.score_rows.append(packed_scores(rows))
+        limit, access = SerialLimit(coordinator, name), StoreAccess(coordinator, name)
+        outcomes, scored, since = outcomes_of(unit), [], time.monotonic()
+        for route in routes:
+            scored.append(_score(outcomes[route.rows], route, spec, claim.rerun, limit, reads))
+            if route is routes[-1] or time.monotonic() - since > INTERVAL:
+                rows, scored, since = pa.concat_tables(scored).combine_chunks(), [], time.monotonic()
+                access.write(reads.save)
+                commit_part(spec.folder, spec.launch, f"{route.id}-{route.rows.stop}", rows, access)
+                report.scores += len(rows)
+                if spec.steered:
+                    report.score_rows.append(packed_scores(rows))
     except SetUpError as error:
         report.stop = Stop(str(error), error.kind)
     except StoreError as error:

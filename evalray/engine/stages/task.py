@@ -1,4 +1,4 @@
-"""The task stage. Ray hands it tickets, and for each it claims a unit when it has room for one.
+"""The task stage. Ray hands it tickets, and for each it claims a unit, or several small ones, given room.
 
 Ray Data deals its input out long before an actor can use them, and blindly. A ticket only keeps a place in
 that queue, so work goes to the actor that has permits, and to the model that has room.
@@ -9,6 +9,7 @@ import inspect
 import itertools
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -18,11 +19,11 @@ from evalray.core.errors import UsageError
 from evalray.core.evaluator import is_async
 from evalray.core.plan import cell_label
 from evalray.engine.coordinator.coordinator import Coordinator
-from evalray.engine.coordinator.protocol import BLOCK_BYTES, RUN_LIMIT, Rerun, Unit, task_group
+from evalray.engine.coordinator.protocol import BLOCK_BYTES, RUN_LIMIT, Claim, Rerun, Unit, task_group
 from evalray.engine.spec import Host, Pickled, WorkerSpec
-from evalray.engine.stages.packing import pack_blocks, route_of
+from evalray.engine.stages.packing import Outcomes, pack_blocks, route_of
 from evalray.engine.stages.task_work import TaskWork
-from evalray.engine.worker.work import EarlyFailures, OpenUnit, Row, Work
+from evalray.engine.worker.work import Block, EarlyFailures, Row, Work
 from evalray.engine.worker.worker import SetUpError, Worker, setting_up
 from evalray.fingerprint.reads import ReadLog, reading, task_logs
 from evalray.store.journal import recover
@@ -30,6 +31,13 @@ from evalray.store.steps import CellSteps
 
 _EPOCHS = 1 << 24
 """More than any cell has, so that a position and an epoch make one number."""
+
+
+@dataclass
+class _Ticket:
+    units: dict[str, tuple[Unit, list[pa.Table]]] = field(default_factory=dict)
+    """Those that are open, each with the stored outcomes that go on in its first block."""
+    committed: asyncio.Queue[Block | None] = field(default_factory=asyncio.Queue)
 
 
 class TaskStage:
@@ -60,54 +68,63 @@ class TaskStage:
             yield block
 
     async def _serve(self) -> AsyncIterator[pa.Table]:
-        # Held until the unit is queued, since only then does the next ticket know whether there is room.
-        async with self._claiming:
-            claim = await self.worker.claim(self._enough)
-            unit = claim.unit
-            if unit is None:
-                return
-            rows: list[tuple[Work, Row]] = []
-            if unit.needs is None:
-                if not self._probed:
-                    await self._probe()
-                work = self._works.get(unit.cell) or await self._set_up(unit)
-                stored, cases = await self.worker.read(self._cases, work, unit, claim.rerun)
-                rows = [(work, case) for case in cases]
-                del cases
-                self._enough = max(1, unit.size // 2)
-            else:
-                stored = await self.worker.read(self._read, unit)
-            blocks = self._blocks(unit, self.worker.start_unit(unit.id, rows, claim.rerun), stored)
-            if unit.needs is not None:
-                # Stored outcomes join no queue, so only this wait keeps them from all being read at once.
-                async for block in blocks:
-                    yield block
-        async for block in blocks:
-            yield block
-
-    async def _blocks(self, unit: Unit, opened: OpenUnit, stored: list[pa.Table]) -> AsyncIterator[pa.Table]:
-        """The unit's outcomes, each block once the scoring stages have room for it."""
-        spec = self._spec
-        async for outcomes in self.worker.committed(opened):
-            if spec.cells[unit.cell].scorers:
-                for block in pack_blocks([*stored, *outcomes], unit.cell, unit.needs):
+        """Each block goes on once the scoring stages have room for it. None waits for another unit."""
+        ticket, spec = _Ticket(), self._spec
+        filling = asyncio.create_task(self.worker.guarded(self._fill(ticket), None))
+        filling.add_done_callback(lambda _: ticket.committed.put_nowait(None))
+        while ticket.units or not filling.done():
+            async with self.worker.taking(ticket.committed) as blocks:
+                for block in pack_blocks(self._outcomes(ticket, blocks), spec):
                     if route := route_of(block, spec, waiting=True) or route_of(block, spec, waiting=False):
                         await self.worker.pass_on(route.id, block.nbytes, may_wait=True)
                         yield block
-            stored.clear()
+        await filling
 
-    def _read(self, unit: Unit) -> list[pa.Table]:
-        return [self._spec.folder.read_rows(path, rows) for path, rows in unit.pieces]
+    def _outcomes(self, ticket: _Ticket, blocks: list[Block]) -> Iterator[Outcomes]:
+        for block in blocks:
+            unit, stored = ticket.units.pop(block.unit)
+            if not block.last:
+                ticket.units[unit.id] = unit, []
+            yield Outcomes(unit.cell, unit.needs, [*stored, *block.tables])
 
-    def _cases(self, work: TaskWork, unit: Unit, rerun: Rerun | None) -> tuple[list[pa.Table], list[Row]]:
-        """The outcomes that a dead worker committed for the unit, and the cases that are left."""
-        table = pa.concat_tables(self._read(unit))
-        cases = work.rows(table, unit.epoch)
+    async def _fill(self, ticket: _Ticket) -> None:
+        # Held until the units are queued, since only then does the next ticket know whether there is room.
+        async with self._claiming:
+            room = 1.0
+            while room > 0 and (claim := await self.worker.claim(self._enough, room)).unit:
+                units = await self._start(ticket, claim)
+                room -= sum(unit.share for unit in units)
+                if any(unit.needs is not None for unit in units):
+                    # Stored outcomes join no queue, so only this wait keeps them from all being read at once.
+                    await ticket.committed.join()
+
+    async def _start(self, ticket: _Ticket, claim: Claim) -> list[Unit]:
+        claimed = [(each.unit, each.rerun) for each in (claim, *claim.more) if each.unit]
+        if tasks := [unit for unit, _ in claimed if unit.needs is None]:
+            if not self._probed:
+                await self._probe()
+            for unit in tasks:
+                if unit.cell not in self._works:
+                    await self._set_up(unit)
+            self._enough = max(1, sum(unit.size for unit in tasks) // len({unit.lane for unit in tasks}) // 2)
+        read = await self.worker.read(lambda: [self._rows(*each) for each in claimed])
+        for (unit, rerun), (stored, rows) in zip(claimed, read, strict=True):
+            ticket.units[unit.id] = unit, stored
+            self.worker.start_unit(unit.id, rows, rerun, ticket.committed)
+        return [unit for unit, _ in claimed]
+
+    def _rows(self, unit: Unit, rerun: Rerun | None) -> tuple[list[pa.Table], list[tuple[Work, Row]]]:
+        """The unit's outcomes that are stored already, and the cases that are left to run."""
+        tables = [self._spec.folder.read_rows(path, rows) for path, rows in unit.pieces]
+        if unit.needs is not None:
+            return tables, []
+        work = self._works[unit.cell]
+        cases = work.rows(pa.concat_tables(tables), unit.epoch)
         if unit.epochs is not None:
             for case, epoch in zip(cases, unit.epochs, strict=True):
                 case["epoch"] = int(epoch)
         if rerun is None:
-            return [], cases
+            return [], [(work, case) for case in cases]
         import pyarrow.compute as pc
 
         cell = self._spec.cells[unit.cell]
@@ -119,7 +136,7 @@ class TaskStage:
         done = set(zip(stored["position"].to_pylist(), stored["epoch"].to_pylist(), strict=True))
         # Part of a larger unit may have been scored. The driver's next round finds what was not.
         unsent = [stored] if stored.nbytes < BLOCK_BYTES // 2 else []
-        return unsent, [case for case in cases if (case["position"], case["epoch"]) not in done]
+        return unsent, [(work, case) for case in cases if (case["position"], case["epoch"]) not in done]
 
     async def _probe(self) -> None:
         """Every cell's probe comes first, so that no model is paid for a run that a later cell would stop."""
@@ -132,7 +149,7 @@ class TaskStage:
                         raise SetUpError(f'The task "{cell.task}" cannot run. {error}') from None
         self._probed = True
 
-    async def _set_up(self, unit: Unit) -> TaskWork:
+    async def _set_up(self, unit: Unit) -> None:
         cell = self._spec.cells[unit.cell]
         code = cell.code
         assert code is not None
@@ -144,7 +161,7 @@ class TaskStage:
                 await asyncio.to_thread(_start_tracing)
         task_logs.add(reads)
         key, endpoints = (cell.task, cell.model, cell.variant), self._spec.endpoints
-        self._works[unit.cell] = work = TaskWork(
+        self._works[unit.cell] = TaskWork(
             group=task_group(unit.cell),
             label=cell_label(*key),
             lane=unit.lane,
@@ -175,7 +192,6 @@ class TaskStage:
                 "cost_incomplete": True if endpoints is None and function else None,
             },
         )
-        return work
 
     async def _build(self, pickled: Pickled[Any], reads: ReadLog) -> Callable[..., Any]:
         """A class is built once for all cells that share it: on the loop, if that is where it is called."""

@@ -83,8 +83,8 @@ class CoordinatorClient:
             self._may_start_until = asked if grant.paused else asked + grant.held_for
             return grant
 
-    async def claim(self, sated: frozenset[str]) -> Claim:
-        return await asyncio.to_thread(self._coordinator.claim, self.name, sated)
+    async def claim(self, sated: frozenset[str], room: float) -> Claim:
+        return await asyncio.to_thread(self._coordinator.claim, self.name, sated, room)
 
     async def open(self, unit: str) -> Rerun | None:
         return await asyncio.to_thread(self._coordinator.open, self.name, unit)

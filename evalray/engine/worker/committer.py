@@ -13,7 +13,7 @@ from evalray.engine.worker.work import OpenUnit, Row
 from evalray.store.journal import Journal
 from evalray.store.reads import ReadLogs
 
-_INTERVAL = 1.0
+INTERVAL = 1.0
 # A unit that ends may ask for a commit at once, and quick units would make a great many files.
 _SHORTEST_INTERVAL = 0.1
 
@@ -61,7 +61,7 @@ class Committer:
 
     def _serve(self) -> None:
         while not self._closed:
-            self._due.wait(_INTERVAL - _SHORTEST_INTERVAL)
+            self._due.wait(INTERVAL - _SHORTEST_INTERVAL)
             self._due.clear()
             waiting = [self._after.popleft() for _ in range(len(self._after))]
             wrote = self._commit()

@@ -27,6 +27,10 @@ class Lane(Permits):
         """While any of its items waits for a model, other than aside, the lane starts no more."""
         return self.parked > self.aside
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self.backlog or self.in_use or self.parked or self.allowed or self._waiters)
+
     def admits(self, item: Item) -> bool:
         """Cases on other local weights wait for these to end, or every turn of an agent would reload."""
         if not self.in_use and not self.parked:
@@ -130,6 +134,8 @@ class ItemQueue:
 
     def report(self, report: WorkerReport) -> None:
         suspects = Counter(item.work.lane for item in self._suspects)
+        # Each cell without a model has a lane, and every dispatch and report goes through all that are kept.
+        self._lanes = {name: lane for name, lane in self._lanes.items() if suspects[name] or not lane.is_idle}
         for name, lane in self._lanes.items():
             if self._isolating:
                 queued = int(not self._alone and self._suspects[0].work.lane == name)

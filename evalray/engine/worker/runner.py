@@ -146,7 +146,7 @@ class Runner:
         task.add_done_callback(self._chores.discard)
 
     def _end_block(self, unit: OpenUnit) -> None:
-        block, unit.filling = unit.filling, Block()
+        block, unit.filling = unit.filling, Block(unit.id)
         block.last = not unit.remaining
         self._queue.hold(block)
 

@@ -127,6 +127,7 @@ class Work(ABC):
 class Block:
     """Finished rows of a unit, which leave the worker together."""
 
+    unit: str
     rows: int = 0
     size: int = 0
     last: bool = False
@@ -139,10 +140,11 @@ class OpenUnit:
 
     id: str
     remaining: int
-    filling: Block = field(default_factory=Block)
+    filling: Block
+    committed: asyncio.Queue[Block | None]
+    """Units that share a ticket share this."""
     tables: list[pa.Table] = field(default_factory=list)
     """Committed, and in no block yet. Only the commit thread touches them."""
-    committed: asyncio.Queue[Block] = field(default_factory=asyncio.Queue)
 
 
 @dataclass(eq=False, slots=True)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -13,7 +13,7 @@ from evalray.core.errors import StoreError
 from evalray.core.loops import run_sync, start_loop
 from evalray.core.scope import StopKind, active_runs
 from evalray.engine.coordinator.coordinator import Coordinator
-from evalray.engine.coordinator.protocol import UNLIMITED, Claim, Rerun, Stop, WorkerReport
+from evalray.engine.coordinator.protocol import BLOCK_BYTES, UNLIMITED, Claim, Rerun, Stop, WorkerReport
 from evalray.engine.failure import Failure
 from evalray.engine.printing.capture import capturing
 from evalray.engine.printing.printed import Echo
@@ -90,24 +90,23 @@ class Worker:
 
     def serve(self, work: Awaitable[T], otherwise: T) -> T:
         """Runs one of Ray's calls. A failure stops the run with its cause, and not the dataset."""
+        return run_sync(self.guarded(work, otherwise), self._loop)
 
-        async def guarded() -> T:
-            try:
-                return await work
-            except SetUpError as error:
-                self._runner.stop(Stop(str(error), error.kind))
-            except StoreError as error:
-                self._runner.stop(Stop(str(error)))
-            await self._sync()
-            return otherwise
+    async def guarded(self, work: Awaitable[T], otherwise: T) -> T:
+        try:
+            return await work
+        except SetUpError as error:
+            self._runner.stop(Stop(str(error), error.kind))
+        except StoreError as error:
+            self._runner.stop(Stop(str(error)))
+        await self._sync()
+        return otherwise
 
-        return run_sync(guarded(), self._loop)
-
-    async def claim(self, enough: int) -> Claim:
+    async def claim(self, enough: int, room: float) -> Claim:
         """Waits until there is a unit for a lane that has fewer than `enough` items queued."""
         while not self._runner.stopping:
             sated = self._queue.sated(enough)
-            claim = await self._client.claim(sated)
+            claim = await self._client.claim(sated, room)
             if claim.unit or claim.exhausted:
                 return claim
             with suppress(TimeoutError):
@@ -132,9 +131,15 @@ class Worker:
         while not await self._client.pass_on(block, size, may_wait and not self._runner.stopping):
             await asyncio.sleep(_OFFER_AGAIN)
 
-    def start_unit(self, unit_id: str, rows: list[tuple[Work, Row]], rerun: Rerun | None) -> OpenUnit:
+    def start_unit(
+        self,
+        unit_id: str,
+        rows: list[tuple[Work, Row]],
+        rerun: Rerun | None,
+        committed: asyncio.Queue[Block | None],
+    ) -> None:
         """Queues the rows, and empties their list so that each is freed once it is committed."""
-        unit = OpenUnit(unit_id, len(rows))
+        unit = OpenUnit(unit_id, len(rows), Block(unit_id), committed)
         items = [Item(work, row, unit) for work, row in rows]
         rows.clear()
         self._open += 1
@@ -144,25 +149,31 @@ class Worker:
             self._runner.submit(items if rerun is None else self._screen(items, rerun))
             self._client.hurry()
         else:
-            unit.committed.put_nowait(Block(last=True))
-        return unit
+            committed.put_nowait(Block(unit_id, last=True))
 
-    async def committed(self, unit: OpenUnit) -> AsyncIterator[list[pa.Table]]:
-        """The unit's rows, a block at a time. Too many blocks that are not taken hold the worker back."""
-        while True:
-            block = await unit.committed.get()
-            if block.last:
-                await self._close_unit(unit)
-            yield block.tables
+    @asynccontextmanager
+    async def taking(self, committed: asyncio.Queue[Block | None]) -> AsyncIterator[list[Block]]:
+        """The next blocks, about as many as fit in one. Too many that are not taken hold the worker back.
+
+        None in the queue only ends the wait.
+        """
+        blocks, size = [await committed.get()], 0
+        while not committed.empty() and (size := size + (blocks[-1].size if blocks[-1] else 0)) < BLOCK_BYTES:
+            blocks.append(committed.get_nowait())
+        taken = list(filter(None, blocks))
+        if ended := [block.unit for block in taken if block.last]:
+            await self._close_units(ended)
+        yield taken
+        for block in taken:
             block.tables.clear()
             self._queue.release(block)
-            self._runner.dispatch_soon()
-            if block.last:
-                return
+        for _ in blocks:
+            committed.task_done()
+        self._runner.dispatch_soon()
 
-    async def _close_unit(self, unit: OpenUnit) -> None:
-        self._open -= 1
-        self._client.pending_report.closed.append(unit.id)
+    async def _close_units(self, units: list[str]) -> None:
+        self._open -= len(units)
+        self._client.pending_report.closed += units
         if not self._open and tracer_providers:
             await asyncio.to_thread(flush_spans)
         # Ray may end the actor as soon as its last unit is handed back.
