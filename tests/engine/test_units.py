@@ -14,6 +14,13 @@ def test_small_rows_fill_units_across_files():
     assert sizes({"a": 10, "b": 0}, size=60) == [60, 60, 60, 20]
 
 
+def test_a_small_unit_is_as_full_as_its_rows_or_its_bytes_make_it():
+    def shares(rows, row_bytes):
+        return [share for _, share in cut([("a", range(rows))], 40, 1, {"a": row_bytes})]
+
+    assert (shares(50, 10), shares(2, MB)) == ([1, 0.25], [0.5])
+
+
 def test_large_rows_make_units_of_four_megabytes():
     assert sizes({"a": MB}) == [4] * 25
 

@@ -8,7 +8,7 @@ import asyncio
 import inspect
 import itertools
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -31,6 +31,8 @@ from evalray.store.steps import CellSteps
 
 _EPOCHS = 1 << 24
 """More than any cell has, so that a position and an epoch make one number."""
+_SMALL_PIECE_BYTES = 64 << 10
+_MOST_SMALL_PIECES = 256
 
 
 @dataclass
@@ -58,6 +60,7 @@ class TaskStage:
         self._works: dict[int, TaskWork] = {}
         self._functions: dict[Pickled[Any], Callable[..., Any]] = {}
         self._outcome_ids = map(f"{self.worker.name}-{{}}".format, itertools.count())
+        self._small_pieces: dict[tuple[str, range], pa.Table] = {}
         self._enough = 1
         self._probed = False
 
@@ -113,9 +116,19 @@ class TaskStage:
             self.worker.start_unit(unit.id, rows, rerun, ticket.committed)
         return [unit for unit, _ in claimed]
 
+    def _read(self, path: str, rows: Sequence[int]) -> pa.Table:
+        """A small dataset is read once for all the models and epochs that run on it."""
+        if not isinstance(rows, range):
+            return self._spec.folder.read_rows(path, rows)
+        if (table := self._small_pieces.get((path, rows))) is None:
+            table = self._spec.folder.read_rows(path, rows)
+            if table.nbytes <= _SMALL_PIECE_BYTES and len(self._small_pieces) < _MOST_SMALL_PIECES:
+                self._small_pieces[path, rows] = table
+        return table
+
     def _rows(self, unit: Unit, rerun: Rerun | None) -> tuple[list[pa.Table], list[tuple[Work, Row]]]:
         """The unit's outcomes that are stored already, and the cases that are left to run."""
-        tables = [self._spec.folder.read_rows(path, rows) for path, rows in unit.pieces]
+        tables = [self._read(path, rows) for path, rows in unit.pieces]
         if unit.needs is not None:
             return tables, []
         work = self._works[unit.cell]

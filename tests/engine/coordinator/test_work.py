@@ -13,6 +13,31 @@ def test_each_unit_is_given_once_and_a_worker_takes_from_the_lane_it_has_least_o
     assert run.claim("a", frozenset()) == Claim(exhausted=True)
 
 
+def claimed(run, room, sated=()):
+    claim = run.claim("a", frozenset(sated), room)
+    return [each.unit.id for each in (claim, *claim.more) if each.unit]
+
+
+def test_small_units_are_claimed_together_until_they_fill_the_ticket():
+    run = Driven(units("x", 20, share=0.125) + units("y", 20, share=0.125))
+
+    assert claimed(run, 0.5) == ["x0", "x1", "x2", "x3"]
+    assert claimed(run, 0.25, sated="y") == ["x4", "x5"]
+
+
+def test_one_claim_leaves_most_of_each_lane_to_the_other_actors():
+    run = Driven(units("x", 8, share=0.01) + units("y", 2, share=0.01), actors=2)
+
+    assert claimed(run, 1) == ["x0", "x1", "y0"]
+
+
+def test_a_worker_with_many_lanes_queued_leaves_the_other_lanes_to_others():
+    run = Driven(units("x"))
+
+    assert not claimed(run, 1, sated=map(str, range(128)))
+    assert claimed(run, 1, sated=map(str, range(127))) == ["x0"]
+
+
 def test_a_worker_with_enough_of_a_lane_gets_another_or_is_told_to_ask_again():
     run = Driven(units("x") + units("y"))
 
