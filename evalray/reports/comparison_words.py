@@ -15,6 +15,8 @@ _TESTS = {
     "sign": "sign test",
     "paired_bootstrap": "paired bootstrap",
 }
+# One fingerprint covers the code and what it was given, such as a variant's system message.
+_SETTINGS = {"task code": "task code or an argument"}
 _LONGEST_SETTING = 60
 
 
@@ -34,7 +36,7 @@ def probability(value: float | None) -> str:
 
 def title(found: Comparison) -> str:
     what = "Suite" if found.covers else f"{found.task}, {evaluator(found)}"
-    unnamed = found.covers and found.candidate == found.baseline == found.task
+    unnamed = found.candidate == found.baseline == found.task
     return f"{what}: {'the candidate against the baseline' if unnamed else sides(found)}"
 
 
@@ -130,7 +132,8 @@ def caveats(found: Comparison) -> Iterator[str]:
 
 def settings(found: Comparison) -> Iterator[str]:
     for each in found.settings:
-        yield f"{each.setting} differs: {_setting(each.baseline)} -> {_setting(each.candidate)}"
+        name = _SETTINGS.get(each.setting, each.setting)
+        yield f"{name} differs: {_setting(each.baseline)} -> {_setting(each.candidate)}"
 
 
 def _setting(value: Any) -> str:

@@ -36,3 +36,17 @@ def test_nothing_is_written_if_a_file_is_in_the_way():
 def test_a_folder_that_cannot_be_made_is_named():
     Path("taken").touch()
     assert "taken/inner" in evalray("init taken/inner", code=2).stderr
+
+
+def test_comparing_the_variants_does_not_blame_the_code_for_a_system_message(serve):
+    serve(lambda request: "42")
+    evalray("init")
+    evalray("run starter --inline --out out")
+    assert "task code or an argument differs" in evalray("compare out --baseline baseline").stdout
+
+
+def test_two_runs_of_one_function_are_called_the_candidate_and_the_baseline():
+    evalray("init")
+    for out in ("old", "new"):
+        evalray(f"run --task solver:answer --dataset cases.csv --evaluator numeric --inline --out {out}")
+    assert "answer, numeric: the candidate against the baseline\n" in evalray("compare old new").stdout
