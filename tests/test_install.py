@@ -1,6 +1,7 @@
 """Installs evalray outside the checkout, with no index: its dependencies come from this environment."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -45,8 +46,19 @@ def git_url():
     return f"git+{ROOT.as_uri()}"
 
 
+def data_files(package):
+    """Templates, scripts, styles, schemas and the starter project, which no import would miss."""
+    return {
+        Path(folder, name).relative_to(package)
+        for folder, _, names in os.walk(package, followlinks=True)
+        for name in names
+        if not name.endswith(".py") and "__pycache__" not in folder
+    }
+
+
 @pytest.mark.parametrize("source", [wheel, sdist, git_url])
-def test_an_installed_copy_runs_a_job_and_has_its_templates_and_schemas(source, tmp_path, serve):
+def test_an_installed_copy_runs_a_job_and_has_every_data_file(source, tmp_path, serve, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # It may name the checkout.
     venv.create("env", symlinks=True)
     python, evalray = tmp_path / "env/bin/python", tmp_path / "env/bin/evalray"
     packages = next(tmp_path.glob("env/lib/*/site-packages"))
@@ -64,3 +76,4 @@ def test_an_installed_copy_runs_a_job_and_has_its_templates_and_schemas(source, 
     assert "kind: RayJob" in call(evalray, "k8s", "jobs/starter.yaml", "--out", "s3://b/r", folder="project")
     schemas = {path.name for path in packages.glob("evalray/config/schemas/*")}
     assert schemas == {"job.json", "redteam.json", "task.json"}
+    assert data_files(packages / "evalray") == data_files(ROOT / "evalray")
