@@ -95,7 +95,7 @@ def aggregated_table(
     found = {k: each for k, each in _stored(tables).items() if bases.get(k) == each.basis or k[:3] in aside}
     due = [key for key in bases if key in aggregates and (key not in found or found[key].problem)]
     if due:
-        note(f"Computing the figures that evaluators aggregate themselves, with resamples: {len(due):,}.")
+        note(f"Computing figures that are not plain means, and their intervals: {len(due):,} to do.")
         with spill_early(tables.connect()) as db:
             _register(db, due)
             db.execute(_ITEMS)

@@ -241,6 +241,7 @@ def test_an_unusable_address_is_refused_with_its_cause():
         said = join(f"127.0.0.1:{port}", web_server, "127.0.0.1", f"ray://127.0.0.1:{port}")
     causes = ["no Ray head answers", "another service has that port", "expected HOST:PORT", "on a node"]
     assert [cause in line for cause, line in zip(causes, said, strict=True)] == [True] * 4, said
+    assert "evalray submit" in said[-1]
 
 
 @pytest.mark.slow

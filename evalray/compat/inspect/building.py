@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import packages_distributions, version
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -89,6 +90,8 @@ def find(name: str, arguments: Mapping[str, Any], root: str | None) -> Named:
         with BUILDING, _seeded(), chdir(path.parent if path.is_file() else "."):
             module = load_file(path, "it cannot be loaded")
         function = _chosen(module, file, wanted if at else None)
+    elif name.startswith("inspect_evals/") and find_spec("inspect_evals") is None:
+        raise UsageError("its package is not installed. Run: pip install inspect-evals")
     else:
         with BUILDING, _seeded():
             function = registry_lookup("task", name)

@@ -133,8 +133,8 @@ def _join(address: str) -> None:
 
     if "://" in address:
         raise refusal(
-            "Ray Data needs its driver on a node of the cluster. Run evalray there or as a Ray job, "
-            "and give the head as HOST:PORT (usually port 6379)."
+            "Ray Data needs its driver on a node of the cluster. Run evalray there, and give the head as "
+            "HOST:PORT (usually port 6379), or use evalray submit, which takes the dashboard's URL."
         )
     try:
         head, on_a_node = locate(address)

@@ -1,6 +1,7 @@
 """Errors, retries, resuming and fingerprints of Inspect's tasks, on the inline engine."""
 
 import shutil
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -217,6 +218,13 @@ def test_a_task_that_cannot_be_built_is_refused_with_the_cause(serve, task, word
 
     assert words in refusal(f"--task 'inspect/{task}' --model openai/a")
     assert not server.requests
+
+
+def test_a_task_of_inspect_evals_without_that_package_says_how_to_install_it(serve, monkeypatch):
+    serve()
+    monkeypatch.setitem(sys.modules, "inspect_evals", None)
+
+    assert "pip install inspect-evals" in refusal("--task inspect/inspect_evals/gsm8k --model openai/a")
 
 
 @pytest.mark.parametrize(("reducer", "is_mean"), [("mean", True), ("max", False)])
