@@ -119,7 +119,7 @@ role_flag = click.option(
     metavar="ROLE=MODEL",
     multiple=True,
     callback=named_models,
-    help="A model for another part, such as grader=openai/NAME.",
+    help="A model for a role, such as grader=openai/NAME.",
 )
 
 catalogue_flags = stacked(

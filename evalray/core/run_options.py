@@ -82,7 +82,7 @@ class RunOptions(TypedDict, total=False):
     token_budget: Annotated[int | None, Option("Stop, resumably, after this many tokens.", "N", ge=1)]
     cost_budget: Annotated[
         float | None,
-        Option("Stop, resumably, at this cost. Models need input_price and output_price.", "AMOUNT", gt=0),
+        Option("Stop, resumably, at this cost. Every model needs a known price.", "AMOUNT", gt=0),
     ]
     until: Annotated[
         str | None,
