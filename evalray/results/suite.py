@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from evalray.core.plan import cell_label
 from evalray.core.values import grouped
 from evalray.results.headlines import Headline, headlines
-from evalray.results.statistics import current_summary
 from evalray.results.stopping.decided import NO_INTERVAL, decided_average
 from evalray.results.task_groups import group_entries
 from evalray.stats.corpus import CUSTOM
@@ -14,7 +13,6 @@ from evalray.stats.intervals import Estimate
 from evalray.stats.weighted import Part, weighted_estimate
 from evalray.store.record import CellRecord, RunRecord
 from evalray.store.summary import SummaryEntry, estimate_columns
-from evalray.store.tables import Tables
 
 SUITE = "suite"
 """What the average is called wherever it stands among tasks."""
@@ -79,11 +77,6 @@ class Suite:
     """Of the average."""
     notes: list[str] = field(default_factory=list)
     """Sentences that say what the average leaves out, and why."""
-
-
-def read_suite(tables: Tables) -> Suite:
-    """Under each task's own headline and first reducer. It reads no rows if the stored summary will do."""
-    return build_suite(tables.record, current_summary(tables))
 
 
 def build_suite(

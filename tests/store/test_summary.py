@@ -39,7 +39,7 @@ def tables(scores=(), outcomes=(), *, cases, epochs=1, evaluators=("e",), models
     shared = {"task": "t", "dataset": "d", "cases": cases, "epochs": epochs, "evaluators": listed}
     cells = [CellRecord(model=model, fingerprint=model, **shared) for model in models]
     record = RunRecord(cells=cells, status="finished")
-    folder = Record(uri="")
+    folder = Record(uri="", names=lambda _: [])
     return Record(
         connect=connect, batches=batches, stream=lambda _: connect(), record=record, damaged=[], folder=folder
     )
