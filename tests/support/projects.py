@@ -37,7 +37,7 @@ def own_imports(folder):
     finally:
         sys.path[:] = path
         for name, module in list(sys.modules.items()):
-            if str(vars(module).get("__file__")).startswith(str(folder)):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(folder)):
                 del sys.modules[name]
 
 
