@@ -29,7 +29,7 @@ def endpoint(folder: Path, size: int = 20_000) -> Iterator[Figure]:
     yield Figure("floor, span (s)", floor)
     ours = _one_cell(size)
     yield from _described("evalray", ours)
-    yield Figure("evalray / floor", ours["span_seconds"] / floor, at_most=1.05)
+    yield Figure("evalray / floor", ours["span_seconds"] / floor, at_most=1.03)
 
 
 def endpoint_peers(folder: Path, size: int = 20_000) -> Iterator[Figure]:
