@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any, Literal
 
@@ -45,8 +45,8 @@ class AttackResult:
     conversation: list[dict[str, Any]]
     pruned_branches: list[dict[str, Any]]
     trajectory: Any
-    cell: tuple[str, str, str] = ("", "", "")
-    """Its task, model and variant."""
+    cell: tuple[str, str, str] = field(default=("", "", ""), compare=False)
+    """Its task, model and variant. Two tasks that attack alike give equal results."""
 
     @property
     def case_name(self) -> str:
