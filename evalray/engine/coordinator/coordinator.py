@@ -298,11 +298,16 @@ class Coordinator:
         )
 
     def _deal(self, lanes: list[str]) -> Iterator[Unit]:
-        """One claim takes only a part of each lane, so that the other actors get some of it too."""
+        """One claim takes only a part of each lane, so that the other actors get some of it too.
+
+        It takes only one rank, so that the lanes advance together.
+        """
         for lane in lanes:
             units = self._lanes[lane]
+            rank = units[0].rank
             for _ in range(max(1, len(units) // (2 * self._actors))):
-                yield units.popleft()
+                if units[0].rank == rank:
+                    yield units.popleft()
 
     def _drop_unwanted(self) -> None:
         dropped = self._lookahead.stopped.union(self._dropped)

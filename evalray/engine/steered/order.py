@@ -113,8 +113,10 @@ def ordered_units(
         for part in _parts(ranks, max(_SMALLEST_UNIT, fewest), most):
             pieces, own = tuple(order.pieces(places[part])), epochs[part]
             each = cast(Sequence[int], own) if own.any() else None
-            rank = int(ranks[part.start])
-            units.append(Unit(f"{name}-{next(numbers)}", cell, lane, pieces, epochs=each, rank=rank))
+            # Ray Data starts a scorer on only a few blocks a second, so small units share theirs.
+            rank, share = int(ranks[part.start]), min(1.0, len(own) / min(most, cap))
+            unit = Unit(f"{name}-{next(numbers)}", cell, lane, pieces, epochs=each, rank=rank, share=share)
+            units.append(unit)
     return sorted(units, key=lambda unit: unit.rank)
 
 

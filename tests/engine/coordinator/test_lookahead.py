@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from evalray.engine.coordinator.protocol import Bounds, Unit, task_group
 from tests.engine.coordinator.driving import Driven
 
@@ -45,3 +47,14 @@ def test_a_pipeline_ends_when_the_scores_that_it_waits_for_cannot_come():
     run.now += 3
     run.steer(Bounds(4))
     assert run.claim("a", frozenset()).exhausted
+
+
+def test_small_units_of_one_rank_share_a_ticket_and_none_passes_the_horizon():
+    units = ranked("x", 0, *range(0, 80, 4)) + ranked("y", 1, *range(0, 80, 4))
+    run = Driven([replace(unit, share=0.1) for unit in units])
+    run.steer(Bounds(4))
+
+    claim = run.claim("a", frozenset())
+
+    assert [each.unit.id for each in (claim, *claim.more)] == ["x0", "y0"]
+    assert run.claim("a", frozenset()).held_back
