@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import signal
@@ -45,6 +46,7 @@ def clear_settings(monkeypatch):
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)
     # A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Otherwise an AWS client asks a cloud's metadata address for its region and keys.
@@ -65,6 +67,11 @@ def pytest_collection_modifyitems(items):
         if on_ray and not ENGINE_CONTRACTS.match(item.nodeid):
             item.add_marker("slow")
     items.sort(key=lambda item: [not item.nodeid.startswith(path) for path in LONGEST])
+
+
+def pytest_collection_finish():
+    """The tests import millions of objects, which each full collection would walk again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,8 @@ import pytest
 from tests.support.endpoint import Endpoint, echo
 from tests.support.projects import evalray
 
+pytestmark = pytest.mark.slow
+
 CODE = """
 import os, sys, threading
 

@@ -11,6 +11,8 @@ from evalray.jobs.resolve.job import resolve_job
 from evalray.jobs.samples.sources import task_source
 from tests.support.json_values import AWKWARD, JSON_VALUES, as_file
 
+pytestmark = pytest.mark.slow
+
 
 def echo(case):
     return case.input

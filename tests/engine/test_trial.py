@@ -17,6 +17,8 @@ from evalray.engine.trial.verdicts import findings
 from evalray.evaluators.registry import get_evaluator
 from tests.support.runs import calls, note_call, numbered, only_entry
 
+pytestmark = pytest.mark.slow
+
 CITIES = ["Paris", "Rome", "Oslo"]
 
 

@@ -14,6 +14,8 @@ from evalray.evaluators.registry import get_evaluator
 from tests.support.parts import require
 from tests.support.runs import only_entry
 
+pytestmark = pytest.mark.slow
+
 WORDS = ["the", "The", "cat", "dog,", "sat", "über", "a", "mat."]
 
 
@@ -152,14 +154,12 @@ def test_math_labels_an_answer_without_an_expression_and_works_off_the_main_thre
         assert pool.submit(scored, "math", "$1/2$", "0.5").result().passed
 
 
-@pytest.mark.slow
 def test_an_expression_that_math_verify_cannot_finish_is_an_error_and_no_miss(engine):
     entry = only_entry(run_of([r"\boxed{9^{9^{9^{9}}}}"], ["1"], "math", engine))
 
     assert (entry["scored"], entry["evaluator_errors"]) == (0, 1)
 
 
-@pytest.mark.slow
 def test_embedding_similarity_equals_the_librarys_from_one_model_and_few_batches(monkeypatch):
     require(find_spec("sentence_transformers") is not None, "sentence-transformers is not installed")
     import sentence_transformers

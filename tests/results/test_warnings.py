@@ -10,6 +10,8 @@ from evalray.store.folder import Folder
 from evalray.store.summary import SummaryEntry
 from evalray.store.tables import Tables
 
+pytestmark = pytest.mark.slow
+
 
 def run_of(task, evaluators="exact", count=20, **options):
     cases = [{"id": f"c{n}", "input": n, "target": str(n)} for n in range(count)]

@@ -17,6 +17,8 @@ from evalray.store.writer import RunWriter
 from tests.store.launches import ROOT, Launch, contents, stored
 from tests.support.runs import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def quick(monkeypatch):

@@ -10,6 +10,8 @@ from evalray.store.summary import SUMMARY
 from evalray.store.tables import Tables
 from tests.store.launches import ROOT, Launch, contents, numbered
 
+pytestmark = pytest.mark.slow
+
 
 def rows(tables, name, *columns):
     return sorted(tuple(row.values()) for row in tables.read(name, columns).to_pylist())
