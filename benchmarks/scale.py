@@ -1,6 +1,7 @@
 """Many cases that cost nothing, so that all the time and memory are the engine's."""
 
 import json
+import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -61,12 +62,11 @@ def resume(folder: Path, size: int = 1_000_000) -> Iterator[Figure]:
     startup, whole = echoed(1).seconds, echoed(size).seconds
     yield Figure("start-up: a run of one case (s)", startup)
     yield Figure("whole run (s)", whole)
-    flags, out, sign = (
-        task_flags(folder, "benchmarks.tasks:echo_until_held", size),
-        folder / "run",
-        folder / "held",
-    )
-    hold = {"HOLD_FROM": str(size - part(size, 100)), "HOLD_SIGN": str(sign)}
+    flags, out = task_flags(folder, "benchmarks.tasks:echo_until_held", size), folder / "run"
+    sign = folder / "held" / "sign"
+    sign.parent.mkdir()
+    # The resume gets the same variables, since a task runs again when one that it read has changed.
+    hold = {"HOLD_FROM": str(size - part(size, 100)), "HOLD_FOLDER": str(sign.parent)}
     with start(EVALRAY, "run", *flags, "--out", out, **hold) as first:
         while not sign.exists() and first.poll() is None:
             time.sleep(0.2)
@@ -78,7 +78,8 @@ def resume(folder: Path, size: int = 1_000_000) -> Iterator[Figure]:
     [entry] = json.loads(call(EVALRAY, "report", out, "--format", "json").printed)["summary"]
     yield Figure("cases left to run", size - entry["completed"])
     yield Figure("cases left to score", size - entry["scored"])
-    resumed = run(out, size, *flags)
+    shutil.rmtree(sign.parent)
+    resumed = run(out, size, *flags, **hold)
     yield Figure("resume (s)", resumed.seconds)
     yield Figure("resume, driver's peak (MB)", resumed.driver_mb)
     yield Figure("resume / whole run, beyond start-up", _share(resumed.seconds, whole, startup), at_most=0.25)

@@ -27,7 +27,7 @@ def bbh(folder: Path, size: int = 1) -> list[Figure]:
     return _whole_commands(task, size, theirs, at_least=3)
 
 
-def few_shot(folder: Path, size: int = 8) -> Iterator[Figure]:
+def few_shot(folder: Path, size: int = 24) -> Iterator[Figure]:
     """gsm8k, with new examples for each document, and gsm8k_cot, with fixed ones: whole commands."""
     for name in ("gsm8k", "gsm8k_cot"):
         task = _Stock(folder / name, name)

@@ -20,9 +20,11 @@ async def echo_mostly(case: Case) -> str:
 
 
 async def echo_until_held(case: Case) -> str:
-    """From case number HOLD_FROM on, it creates the file HOLD_SIGN and never answers."""
-    if "HOLD_FROM" in os.environ and int(case.input.split()[1]) >= int(os.environ["HOLD_FROM"]):
-        Path(os.environ["HOLD_SIGN"]).touch()
+    """From case number HOLD_FROM on, it leaves a sign and never answers, while HOLD_FOLDER exists."""
+    if int(case.input.split()[1]) >= int(os.environ["HOLD_FROM"]) and os.path.isdir(
+        os.environ["HOLD_FOLDER"]
+    ):
+        Path(os.environ["HOLD_FOLDER"], "sign").mkdir(exist_ok=True)
         await asyncio.Event().wait()
     return case.input
 
