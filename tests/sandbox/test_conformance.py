@@ -131,7 +131,7 @@ def test_each_case_has_its_own_workspace_and_temporary_folder(kind):
     async def case(name):
         async with open_sandbox(kind):
             await current_sandbox().exec(f"touch {name} ${{TMPDIR:-/tmp}}/{name}")
-            return (await current_sandbox().exec("ls; cd ${TMPDIR:-/tmp}; ls ?")).stdout.split()
+            return (await current_sandbox().exec("ls; cd ${TMPDIR:-/tmp}; ls [ab]")).stdout.split()
 
     async def both():
         return await asyncio.gather(case("a"), case("b"))
