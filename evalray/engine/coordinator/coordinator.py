@@ -306,8 +306,9 @@ class Coordinator:
             units = self._lanes[lane]
             rank = units[0].rank
             for _ in range(max(1, len(units) // (2 * self._actors))):
-                if units[0].rank == rank:
-                    yield units.popleft()
+                if units[0].rank != rank:
+                    break
+                yield units.popleft()
 
     def _drop_unwanted(self) -> None:
         dropped = self._lookahead.stopped.union(self._dropped)
