@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import ray
 
 from evalray import Evaluator, Run, RunUnfinished, Score, evaluate, get_model
 from evalray.core.values import encode
@@ -202,6 +203,11 @@ def swallowing():
         pass
 
 
+def importing_torch():
+    sys.modules.pop("torch", None)  # Only the trial's copy forgets it. Another test may have loaded it.
+    __import__("torch")
+
+
 @pytest.mark.parametrize(
     "act",
     [
@@ -209,7 +215,8 @@ def swallowing():
         swallowing,
         lambda: os.remove("kept"),
         lambda: subprocess.run(["rm", "kept"], check=True),
-        lambda: __import__("torch"),
+        importing_torch,
+        lambda: ray.is_initialized(),
         lambda: sys.exit(3),
     ],
 )
