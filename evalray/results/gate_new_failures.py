@@ -11,7 +11,7 @@ from evalray.results.gate_types import MOST_CASES, CaseState, GateCase, GateResu
 from evalray.results.pair_cases import Pairing
 from evalray.results.pair_cells import CellPair, across_runs
 from evalray.results.view import DEFAULT_VIEW, VERDICT
-from evalray.stats.flaky import Tally, broke, fell_together
+from evalray.stats.flaky import Tally, broke, fell_together, may_be_luck
 from evalray.store.summary import SummaryEntry, summarize
 from evalray.store.tables import Tables
 
@@ -49,6 +49,7 @@ _UNCHECKED: dict[CaseState, str] = {
     "changed": "whose content differs",
 }
 _ORDER = [*_BROKEN, "worse", *_UNCHECKED, "flaky", "new"]
+_LUCK = "This may be luck, since other cases are unsteady too. Run both sides with more --epochs to tell."
 
 
 @dataclass(frozen=True)
@@ -203,12 +204,14 @@ def _inconclusive(entry: SummaryEntry, message: str) -> GateResult:
 
 def _result(entry: SummaryEntry, found: list[_Alike], case_tests: int, joint_tests: int) -> GateResult:
     states = [each.state(case_tests) for each in found]
+    broken: Counter[Tally] = Counter()
     rest: Counter[Tally] = Counter()
     for each, state in zip(found, states, strict=True):
-        if state not in _BROKEN:
-            rest[each.tally] += each.count
+        (broken if state in _BROKEN else rest)[each.tally] += each.count
     if fell_together(rest, joint_tests):
         states = ["worse" if state == "flaky" else state for state in states]
+    # Whatever the other cases do, a new crash is no matter of how the model sampled.
+    is_doubtful = {"crashed", "worse"}.isdisjoint(states) and may_be_luck(broken + rest, case_tests)
     named = [(each, state) for each, state in zip(found, states, strict=True) if state]
     counts: Counter[CaseState] = Counter()
     for each, state in named:
@@ -225,7 +228,7 @@ def _result(entry: SummaryEntry, found: list[_Alike], case_tests: int, joint_tes
         entry,
         "new_failures",
         verdict,
-        " ".join([*_findings(found, counts), *_asides(found, states)]),
+        " ".join([*_findings(found, counts), *[_LUCK] * is_doubtful, *_asides(found, states)]),
         value=failing,
         limit=0,
         cases=cases[:MOST_CASES],

@@ -69,6 +69,14 @@ def test_two_epochs_do_not_excuse_a_broken_case_or_a_suite_that_became_flaky(bef
     assert (result.verdict, states(result)) == ("failed", expected)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "is_doubtful"), [(0, [1, 0], True), (0, 1, False), (CRASH, [1, 0], False)]
+)
+def test_a_failure_among_unsteady_cases_says_that_it_may_be_luck(first, second, is_doubtful):
+    (result,) = checked([1, second], [first, second], epochs=2)
+    assert (result.verdict, "This may be luck" in result.message) == ("failed", is_doubtful)
+
+
 def test_scores_without_a_pass_or_fail_are_said_or_refused_and_a_dropped_evaluator_does_not_pass():
     (result,) = checked([1, 0], [1, 0], evaluators=[value, half])
     assert (result.verdict, result.left_out) == ("passed", ["half"])
