@@ -67,6 +67,9 @@ def whole_summary(tables: Tables, view: View = DEFAULT_VIEW) -> list[SummaryEntr
 def _explained(entry: SummaryEntry, view: View, cells: list[CellRecord]) -> SummaryEntry:
     """Says why a figure is not under the reducer that was wanted."""
     wanted, used = view.wanted(cells)[0], view.reducers(cells)[0]
+    if entry.corpus and entry.mean is not None and wanted != "mean":
+        note = f"from all epochs together, as {wanted} does not apply to a corpus figure"
+        return replace(entry, note=", ".join(filter(None, [note, entry.note])))
     if entry.mean is None or entry.corpus or entry.reduce == wanted:
         return entry
     if used == wanted or entry.reduce != used:

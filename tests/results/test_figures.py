@@ -114,6 +114,16 @@ def test_what_was_not_stored_is_named_and_no_mean_takes_its_place():
     assert "no break-down" in stored.report(by="half")
 
 
+def test_a_figure_says_that_a_reducer_does_not_apply_to_it():
+    stored = run("out", GOOD[:20], epochs=2)
+
+    reduced = entries(stored, reduce="pass@2")["f1"]
+
+    assert reduced["mean"] == pytest.approx(f1_of(GOLD[:20], GOOD[:20]))
+    assert "pass@2 does not apply" in reduced["note"]
+    assert "pass@2" in stored.report(reduce="pass@2").partition("from all epochs together")[2]
+
+
 def test_a_figure_stored_for_other_scores_is_not_shown():
     run("out", GOOD[:20], "exact").score(Labels(), engine="inline")
     assert entries(Run("out"))["f1"]["mean"] is not None
