@@ -33,22 +33,24 @@ def test_a_broken_reply_is_asked_for_again(route, serve):
     broken = [body(route, "4", word) for word in ("ERROR", "insufficient_system_resource")]
     broken += [body(route, "4", error=ERROR), body(route, "4", error="The engine died.")]
     broken += [body(route, "4", choice={"error": ERROR})] * (route != "anthropic")
-    server = serve(in_turn(*broken, body(route, "42", error={"message": "", "code": 0})))
-    assert ask(route, server).text == "42"
-    assert len(server.requests) == len(broken) + 1
+    whole = body(route, "42", error={"message": "", "code": 0})
+    server = serve(in_turn(*(answer for each in broken for answer in (each, whole))))
+    assert {ask(route, server).text for _ in broken} == {"42"}
+    assert len(server.requests) == 2 * len(broken)
 
 
 @pytest.mark.parametrize(
     ("how", "cause"),
-    [({"reason": "abort"}, "lost 3 replies.*abort"), ({"error": ERROR}, "failed 10 times.*engine died")],
+    [({"reason": "abort"}, "lost 3 replies.*abort"), ({"error": ERROR}, "lost 3 replies.*engine died")],
 )
 def test_a_reply_that_always_breaks_is_an_error_that_names_the_cause(route, serve, how, cause):
     with pytest.raises(ModelError, match=cause):
         ask(route, serve(in_turn(body(route, "4", **how))))
 
 
-def test_a_reply_that_was_broken_off_counts_as_a_call(route, serve, scope):
-    ask(route, serve(in_turn(body(route, "4", "abort"), body(route, "42"))))
+@pytest.mark.parametrize("how", [{"reason": "abort"}, {"error": ERROR}, {"error": "The engine died."}])
+def test_a_reply_that_was_broken_off_counts_as_a_call(route, serve, scope, how):
+    ask(route, serve(in_turn(body(route, "4", **how), body(route, "42"))))
     assert scope.events == ["admit", "answered"] * 2
 
 

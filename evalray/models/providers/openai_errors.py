@@ -6,7 +6,7 @@ from typing import Any
 
 from evalray.core.errors import Objection
 from evalray.core.secrets import redact
-from evalray.models.failures import Denied, Fatal, Rejected, RequestFailed, Throttled, Transient
+from evalray.models.failures import Denied, Fatal, Lost, Rejected, RequestFailed, Throttled, Transient
 from evalray.models.providers.endings import reported_error
 from evalray.models.providers.http import Response, retry_after
 
@@ -43,6 +43,7 @@ _FAILED = {
 def read_failure(response: Response, url: str, key: str, key_source: str) -> RequestFailed:
     text = response.body.decode(errors="replace")
     error = _error_object(text)
+    passing = Lost if response.status < 300 and _has_output(text) else Transient
     message = str(error.get("message") or error.get("detail") or text) + _upstream_words(error)
     # Anthropic's exact code is in here, and Google's quota and wait.
     details = json.dumps(error.get("details"))
@@ -52,7 +53,7 @@ def read_failure(response: Response, url: str, key: str, key_source: str) -> Req
         # Gateways that have already sent a 200 put the real status in the body.
         status = _status_meant(error.get("code"))
         if not status:
-            return Transient(f"the response is not a chat completion: {quoted(message, key)}")
+            return passing(f"the response is not a chat completion: {quoted(message, key)}")
     source = "an error in the stream" if response.in_stream else f"HTTP {status}"
     said = f"{source}: {quoted(message, key)}"
     words = f"{codes} {message}"
@@ -70,7 +71,7 @@ def read_failure(response: Response, url: str, key: str, key_source: str) -> Req
     if status == 429:
         return Rejected(said) if _TOO_LARGE.search(message) else Throttled(said, wait)
     if advice == "true" or (advice != "false" and (status in (408, 409) or status >= 500)):
-        return Transient(said, wait)
+        return passing(said, wait)
     if status == 401 or (status == 403 and not _FLAGGED.search(words)) or _BAD_KEY.search(words):
         cause = f"{url} refused access ({said}). {'Check' if key else 'Set'} {key_source}."
         return Denied(cause, said) if status == 403 else Fatal(cause, "usage")
@@ -91,12 +92,22 @@ def _status_meant(code: Any) -> int:
     return next((status for status, words in _FAILED.items() if words.fullmatch(str(code))), 0)
 
 
-def _error_object(text: str) -> dict[str, Any]:
-    """Servers put it under "error" or at the top, in a list or not, or give only its message."""
+def _parsed(text: str) -> Any:
     try:
-        found = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError):
         return {}
+
+
+def _has_output(text: str) -> bool:
+    """Whether the model had begun to answer, in any of the protocols, so that the request may be billed."""
+    found = _parsed(text)
+    return isinstance(found, dict) and any(map(found.get, ("choices", "output", "content")))
+
+
+def _error_object(text: str) -> dict[str, Any]:
+    """Servers put it under "error" or at the top, in a list or not, or give only its message."""
+    found = _parsed(text)
     if isinstance(found, list) and found:
         found = found[0]
     if isinstance(found, dict):
