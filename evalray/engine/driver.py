@@ -28,7 +28,7 @@ from evalray.engine.launch import launch, raise_if_set
 from evalray.engine.packing import Packer
 from evalray.engine.ray.cluster import is_joined
 from evalray.engine.ray.reading import read_on_ray
-from evalray.engine.records import Recorder, aggregates, group_records, reuse_notes
+from evalray.engine.records import Recorder, aggregates, group_records, reuse_notes, upgrade_notes
 from evalray.engine.scoring import Revision, chosen_tasks, standing_decision
 from evalray.engine.signals import termination_as_interrupt
 from evalray.engine.steered.run import RunSteering, SteeredRun
@@ -121,6 +121,8 @@ def execute(
                     observer.note(note)
             elif writer.previous:
                 for note in reuse_notes(cells, pending.cells, writer.previous, recorder.readers):
+                    observer.note(note)
+                for note in upgrade_notes(plan.cells, pending.cells, writer.previous):
                     observer.note(note)
             for note in growth.notes:
                 observer.note(note)

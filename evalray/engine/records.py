@@ -258,6 +258,25 @@ def reuse_notes(
         yield f"The reused outcomes of {model} keep the cost that they were stored with, which may be none."
 
 
+def upgrade_notes(cells: Sequence[Cell], standings: list[CellStanding], previous: RunRecord) -> Iterator[str]:
+    """Where the outcomes to come are made in another way than those that an earlier release stored."""
+    if previous.format_version > 1:
+        return
+    from evalray.models.providers.openai import ChatModel
+
+    mixed = (
+        cell.model
+        for cell, standing in zip(cells, standings, strict=True)
+        if standing.reused and (standing.new or standing.changed or standing.retried)
+        if isinstance(cell.client, ChatModel) and cell.client.has_responses
+    )
+    for model in dict.fromkeys(mixed):
+        yield (
+            f"Warning: The reused outcomes of {model} came from chat completions, and the rest may come from "
+            "the Responses API, whose answers can differ. For outcomes of one kind, run with --rerun."
+        )
+
+
 def _standing(cell: CellRecord, standing: CellStanding, before: CellRecord | None, readers: Readers) -> str:
     changes, rescored = [], []
     if before:

@@ -1,8 +1,11 @@
 """What is particular to the Responses API. `test_conformance.py` has what it shares with the others."""
 
+import json
+from pathlib import Path
+
 import pytest
 
-from evalray import ModelError, UsageError, get_model
+from evalray import ModelError, UsageError, evaluate, get_model
 from evalray.agents.loop import tool_loop
 from evalray.core.loops import run_sync
 from evalray.core.messages import Message
@@ -10,6 +13,7 @@ from evalray.models.providers import openai
 from evalray.models.request import Request, as_messages
 from tests.models import dialects
 from tests.support.endpoint import Endpoint, failure, in_turn
+from tests.support.runs import numbered
 
 SAYS = dialects.Responses()
 CHAT, RESPONSES = "/v1/chat/completions", "/v1/responses"
@@ -222,8 +226,8 @@ def failed(code):
 
 def test_a_response_that_failed_or_never_ended_is_no_answer(server, scope):
     unended = [SAYS.response(SAYS.message("Half"), status=each) for each in ("cancelled", "in_progress")]
-    server.respond = in_turn(failed("server_error"), failed("rate_limit_exceeded"), *unended, "whole")
-    assert (ask().text, scope.events.count("throttled")) == ("whole", 1)
+    server.respond = in_turn(failed("server_error"), failed("rate_limit_exceeded"), "one", *unended, "two")
+    assert (ask().text, ask().text, scope.events.count("throttled")) == ("one", "two", 1)
 
 
 @pytest.mark.parametrize(("code", "kind"), [("invalid_prompt", "filtered"), ("image_too_large", None)])
@@ -238,3 +242,19 @@ def test_a_background_response_is_refused_before_it_is_paid_for(server):
     with pytest.raises(ModelError, match="background"):
         ask(extra_body={"background": True})
     assert not server.requests
+
+
+@pytest.mark.parametrize(("version", "cases", "is_mixed"), [(1, 3, True), (1, 2, False), (2, 3, False)])
+def test_a_run_that_began_before_responses_says_that_it_goes_on_there(
+    serve, monkeypatch, capsys, version, cases, is_mixed
+):
+    server = serve(lambda request: "ok")
+    evaluate("generate", numbered(2), models="openai/m", out="run", engine="inline")
+    record = Path("run/run.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": version}))
+    monkeypatch.setattr(openai, "_HAVE_BOTH", ("127.0.0.1",))
+
+    evaluate("generate", numbered(cases), models="openai/m", out="run", engine="inline")
+
+    assert ["input" in each for each in server.requests] == [False, False, True][:cases]
+    assert ("came from chat completions" in capsys.readouterr().err) == is_mixed
