@@ -1,6 +1,7 @@
 """From the arguments of `evalray run` to a Ray job, with every check that needs no cluster."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +22,11 @@ from evalray.core.git import COMMIT_VARIABLE, stated_commit
 from evalray.core.secrets import hints_at_secret
 from evalray.jobs.resolve.job import find_job
 from evalray.models.providers.services import URL_VARIABLES
+from evalray.reports.trackers.tracker import Tracker
 
 _REDIRECTS = (*URL_VARIABLES, "AWS_ENDPOINT_URL")
+# SQLite's absolute paths have a fourth slash, and MLflow takes "databricks" for a server.
+_RELATIVE_STORE = re.compile(r"(sqlite:///|file:)[^/].*|(?![/~]|databricks)[^:]+")
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,9 @@ class Submission:
         _note_variables(runtime_env["env_vars"])
         command = entrypoint([_portable_argument(each, paths) for each in arguments])
         packages = needs.packages_of(request.tasks, manifests)
-        packages += needs.packages_of_trackers(flags["log_to"], manifests)
+        for tracker in needs.trackers_of(flags["log_to"], manifests):
+            _expect_kept(tracker, runtime_env["env_vars"])
+            packages += needs.requirements_of([tracker.kind])
         return cls(command, runtime_env, upload, out, packages)
 
 
@@ -83,6 +89,24 @@ def _kept_out(out: str | None) -> str:
         f"{cause} after the job. Give --out a URI such as s3://BUCKET/NAME, "
         "or an absolute path on a disk that all nodes share."
     )
+
+
+def _expect_kept(tracker: Tracker, sent: Mapping[str, str]) -> None:
+    """The figures would be written, and then deleted with the job's folder."""
+    if tracker.kind == "tensorboard":
+        place, cure = tracker.options.get("dir", "tensorboard"), "tensorboard(dir=s3://BUCKET/NAME)"
+    elif tracker.kind == "mlflow":
+        place = tracker.options.get("uri") or sent.get("MLFLOW_TRACKING_URI", "")
+        cure = 'mlflow(uri="http://HOST:5000")'
+    else:
+        return
+    if not place:
+        say(f"Unless the cluster sets MLFLOW_TRACKING_URI, the figures are lost with the job. Give {cure}.")
+    elif _RELATIVE_STORE.fullmatch(place):
+        raise UsageError(
+            f"--log-to {tracker.kind} would write to {place}, in a folder that Ray deletes after the job. "
+            f"Name a place that lasts, as in --log-to '{cure}'."
+        )
 
 
 def _inside(file: str | Path) -> Path:

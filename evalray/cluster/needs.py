@@ -53,7 +53,7 @@ def packages_of(tasks: Iterable[str], manifests: Iterable[Manifest]) -> list[str
     Any other package of tasks may be private, and a public index can have a stranger's under its name.
     """
     selections = list(_selections(tasks, manifests))
-    needed = _requirements({each.prefix for each in selections})
+    needed = requirements_of({each.prefix for each in selections})
     if any(each.spec.startswith("inspect/inspect_evals/") for each in selections):
         # Its version is in the fingerprint, so a new release would otherwise undo a resume.
         here = [f"inspect-evals=={each.version}" for each in metadata.distributions(name="inspect-evals")]
@@ -61,13 +61,13 @@ def packages_of(tasks: Iterable[str], manifests: Iterable[Manifest]) -> list[str
     return needed
 
 
-def packages_of_trackers(flags: Iterable[str] | None, manifests: Iterable[Manifest]) -> list[str]:
+def trackers_of(flags: Iterable[str] | None, manifests: Iterable[Manifest]) -> list[Tracker]:
     """`flags` are those of --log-to, which replace a job's own."""
     specs = flags or [spec for each in manifests for spec in one_or_many(each.options.get("log_to"))]
-    return _requirements({Tracker.of(spec).kind for spec in specs})
+    return [Tracker.of(spec) for spec in specs]
 
 
-def _requirements(extras: Iterable[str]) -> list[str]:
+def requirements_of(extras: Iterable[str]) -> list[str]:
     markers = {f"extra == '{extra}'" for extra in extras}
     stated = (each.partition("; ") for each in metadata.requires("evalray") or ())
     return [requirement for requirement, _, marker in stated if marker in markers]

@@ -177,6 +177,31 @@ def test_what_would_fail_on_the_cluster_is_refused_here(arguments, cause):
     assert cause in refusal(*arguments)
 
 
+@pytest.mark.parametrize(
+    "tracker",
+    ["tensorboard", "tensorboard(dir=curves)", 'mlflow(uri="sqlite:///my.db")', 'mlflow(uri="./mlruns")'],
+)
+def test_a_tracker_that_would_be_deleted_with_the_job_is_refused(tracker):
+    assert "a folder that Ray deletes" in refusal("job.yaml", *OUT, "--log-to", tracker)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_doubtful"),
+    [
+        (["mlflow"], True),
+        (["mlflow", "--env", "MLFLOW_TRACKING_URI=http://127.0.0.1:5000"], False),
+        (['mlflow(uri="sqlite:////shared/my.db")'], False),
+        (["mlflow(uri=databricks)"], False),
+        (["tensorboard(dir=s3://BUCKET/NAME)"], False),
+        (["tensorboard(dir=/shared/curves)"], False),
+        (["wandb"], False),
+    ],
+)
+def test_a_tracker_that_may_outlast_the_job_is_sent(arguments, is_doubtful):
+    result = submit("job.yaml", *OUT, "--dry-run", "--log-to", *arguments)
+    assert (result.exit_code, "lost with the job" in result.stderr) == (0, is_doubtful)
+
+
 def test_an_address_that_is_no_dashboard_is_bad_usage(monkeypatch):
     monkeypatch.setattr("ray.dashboard.modules.dashboard_sdk.get_auth_headers_if_auth_enabled", lambda _: {})
     os.environ.pop("RAY_API_SERVER_ADDRESS", None)
