@@ -50,7 +50,9 @@ def compact(
         is_large = file.size >= FILE_BYTES / 4 or counts[file] >= FILE_ROWS / 16
         if file.place == FileKind.PART and is_large and _is_whole(selection, counts):
             adopted.append(file)
-    for_each(lambda file: _adopt(lease, file, launch, file in checked), adopted, _ADOPTING_THREADS)
+    # Each thread holds a row group, which is worth it only where they wait for a store.
+    threads = _ADOPTING_THREADS if lease.folder.is_object_store else 1
+    for_each(lambda file: _adopt(lease, file, launch, file in checked), adopted, threads)
     settled.update(adopted)
     unsettled = [(file, file.size, counts[file]) for file in files if file not in settled]
     for group in gathered(unsettled, FILE_BYTES, FILE_ROWS):
