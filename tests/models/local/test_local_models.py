@@ -1,6 +1,7 @@
 import asyncio
 import copy
 import shutil
+import threading
 import weakref
 from collections import Counter
 
@@ -46,10 +47,23 @@ def batches(monkeypatch, tokenizer):
 
 
 def together(calls):
-    async def gather():
-        return await asyncio.gather(*calls, return_exceptions=True)
+    """The batcher is held until every call has reached it, so they share a round on a busy machine too."""
+    from evalray.models.local.batcher import batcher
 
-    return asyncio.run(gather())
+    async def gather():
+        tasks = list(map(asyncio.ensure_future, calls))
+        while batcher._arrivals.qsize() + sum(task.done() for task in tasks) < len(tasks):
+            await asyncio.sleep(0.001)
+        arrived.set()
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    arrived = threading.Event()
+    batcher._thread.submit(arrived.is_set).result()  # An earlier round could otherwise take the first call.
+    batcher._thread.submit(arrived.wait)
+    try:
+        return asyncio.run(gather())
+    finally:
+        arrived.set()
 
 
 def by_transformers(name, tokenizer, tokens, count):
