@@ -75,9 +75,10 @@ class Submission:
         _note_variables(runtime_env["env_vars"])
         command = entrypoint([_portable_argument(each, paths) for each in arguments])
         packages = needs.packages_of(request.tasks, manifests)
-        for tracker in needs.trackers_of(flags["log_to"], manifests):
+        trackers = needs.trackers_of(flags["log_to"], manifests)
+        for tracker in trackers:
             _expect_kept(tracker, runtime_env["env_vars"])
-            packages += needs.requirements_of([tracker.kind])
+        packages += needs.requirements_of(tracker.kind for tracker in trackers)
         return cls(command, runtime_env, upload, out, packages)
 
 

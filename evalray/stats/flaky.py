@@ -34,14 +34,14 @@ class Tally(NamedTuple):
 
 def broke(case: Tally, tests: int) -> bool:
     """It flipped, or fell too far for one of `tests` flaky cases."""
-    return case.flipped or (case.fell and chance_of_fall({case: 1}) <= FALSE_ALARMS / tests)
+    return case.flipped or fell_together({case: 1}, tests)
 
 
 def may_be_luck(cases: Mapping[Tally, int], tests: int) -> bool:
     """Whether nothing broke but by a flip, other cases are unsteady too, and chance gives as many flips."""
     varying = {case: count for case, count in cases.items() if case.varies}
     flips = sum(count for case, count in varying.items() if case.flipped)
-    is_plain = any(case.fell and chance_of_fall({case: 1}) <= FALSE_ALARMS / tests for case in varying)
+    is_plain = any(fell_together({case: 1}, tests) for case in varying)
     if is_plain or not 0 < flips < sum(varying.values()):
         return False
     # A case can flip only if it has as many passes as it had epochs before, and then in one deal of them.

@@ -51,7 +51,7 @@ def compact(
         if file.place == FileKind.PART and is_large and _is_whole(selection, counts):
             adopted.append(file)
     # Each thread holds a row group, which is worth it only where they wait for a store.
-    threads = _ADOPTING_THREADS if lease.folder.is_object_store else 1
+    threads = min(_ADOPTING_THREADS, lease.folder.threads)
     for_each(lambda file: _adopt(lease, file, launch, file in checked), adopted, threads)
     settled.update(adopted)
     unsettled = [(file, file.size, counts[file]) for file in files if file not in settled]

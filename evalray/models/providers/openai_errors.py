@@ -42,8 +42,9 @@ _FAILED = {
 
 def read_failure(response: Response, url: str, key: str, key_source: str) -> RequestFailed:
     text = response.body.decode(errors="replace")
-    error = _error_object(text)
-    passing = Lost if response.status < 300 and _has_output(text) else Transient
+    body = _parsed(text)
+    error = _error_object(body)
+    passing = Lost if response.status < 300 and _has_output(body) else Transient
     message = str(error.get("message") or error.get("detail") or text) + _upstream_words(error)
     # Anthropic's exact code is in here, and Google's quota and wait.
     details = json.dumps(error.get("details"))
@@ -99,15 +100,13 @@ def _parsed(text: str) -> Any:
         return {}
 
 
-def _has_output(text: str) -> bool:
+def _has_output(body: Any) -> bool:
     """Whether the model had begun to answer, in any of the protocols, so that the request may be billed."""
-    found = _parsed(text)
-    return isinstance(found, dict) and any(map(found.get, ("choices", "output", "content")))
+    return isinstance(body, dict) and any(map(body.get, ("choices", "output", "content")))
 
 
-def _error_object(text: str) -> dict[str, Any]:
+def _error_object(found: Any) -> dict[str, Any]:
     """Servers put it under "error" or at the top, in a list or not, or give only its message."""
-    found = _parsed(text)
     if isinstance(found, list) and found:
         found = found[0]
     if isinstance(found, dict):
@@ -121,9 +120,8 @@ def _upstream_words(error: dict[str, Any]) -> str:
     if not isinstance(metadata, dict) or not (raw := metadata.get("raw")):
         return ""
     text = raw if isinstance(raw, str) else json.dumps(raw)
-    return (
-        f" ({metadata.get('provider_name') or 'the provider'}: {_error_object(text).get('message') or text})"
-    )
+    said = _error_object(_parsed(text)).get("message") or text
+    return f" ({metadata.get('provider_name') or 'the provider'}: {said})"
 
 
 def _without_keys(text: str, key: str) -> str:
